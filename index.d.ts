@@ -1,0 +1,372 @@
+import { EventEmitter } from 'node:events';
+import { ConnectionOptions } from 'node:tls';
+import { Pool, PoolClient } from 'pg';
+
+/** What went wrong, in a form that programs can test. The codes are stable; the messages are not. */
+export type ErrorCode = "INVALID_OPTION" | "INVALID_EVENT" | "NOT_IN_TRANSACTION" | "TRANSACTION_ABORTED" | "DUPLICATE_ID" | "CLOSED" | "SCHEMA_MISSING" | "SCHEMA_OUTDATED" | "SCHEMA_TOO_NEW" | "TABLE_MISMATCH" | "PERMISSION_DENIED" | "DATABASE_REFUSED" | "DATABASE_UNAVAILABLE" | "DATABASE_ERROR" | "BROKER_REFUSED" | "BROKER_UNAVAILABLE" | "BROKER_BLOCKED" | "NACKED" | "UNROUTABLE" | "HANDLER_FAILED" | "UNSENDABLE" | "EVENT_DEAD" | "RELAY_EVICTED" | "STOP_TIMEOUT" | "NATIVE_MISSING" | "INTERNAL";
+/** Every error that this package throws, and every warning that it reports. */
+export declare class OutboxError extends Error {
+	readonly name: string;
+	/** What went wrong. */
+	readonly code: ErrorCode;
+	/** The event that a warning is about, if it is about one. */
+	readonly eventId?: string;
+	constructor(code: ErrorCode, message: string, options?: {
+		cause?: unknown;
+		eventId?: string;
+	});
+}
+/** Thrown by your handler to say that trying again cannot help: the event becomes dead at once. */
+export declare class PermanentError extends Error {
+	readonly name: string;
+}
+/** A `pg` client on which `BEGIN` has run. */
+export type TransactionHandle = object;
+/** The options of Node's `tls.connect` that the relay's connections follow. */
+export type TlsOptions = Pick<ConnectionOptions, "ca" | "cert" | "key" | "pfx" | "passphrase" | "crl" | "servername" | "rejectUnauthorized" | "checkServerIdentity">;
+/** amqplib's object form of a URL. */
+export interface AmqpAddress {
+	protocol?: string;
+	hostname?: string;
+	port?: number;
+	username?: string;
+	password?: string;
+	vhost?: string;
+	/** In seconds. */
+	heartbeat?: number;
+	frameMax?: number;
+	channelMax?: number;
+	locale?: string;
+}
+/** How to reach RabbitMQ. */
+export interface AmqpConnection {
+	/** An `amqp://` or `amqps://` URL, or one for each node of a cluster. By default `AMQP_URL`. */
+	url?: string | AmqpAddress | readonly (string | AmqpAddress)[];
+	/** For `amqps://`: a private CA, a client certificate and so on. */
+	tls?: TlsOptions;
+}
+/** Your event types and their payloads, such as `{ OrderCreated: { total: number } }`. */
+export type EventMap = object;
+/** The default {@link EventMap}: any type, with any payload. */
+export type AnyEvents = Record<string, any>;
+/** Metadata that travels beside the payload: up to 64 KiB in all. */
+export type EventHeaders = Record<string, string | number | boolean>;
+interface EventFields {
+	/** The kind of thing that the event is about, such as `'Order'`. */
+	aggregateType: string;
+	/** Which one. Events with the same `aggregateType` and `aggregateId` are delivered in order. */
+	aggregateId: string | number | bigint;
+	/** A UUID. By default a new UUIDv7. */
+	id?: string;
+	/** Sent as message headers. Entries that are `undefined` are left out. */
+	headers?: Partial<EventHeaders>;
+	/** Ties the event to the request or message that caused it. */
+	correlationId?: string;
+	/** The routing key or topic, in place of the sink's. */
+	destination?: string;
+	/** Holds the event back until then, when it joins the end of its aggregate's order. */
+	deliverAt?: Date | string;
+}
+type EventBody<Payload> = {
+	payload: Payload;
+	payloadJson?: undefined;
+} | {
+	payloadJson: string;
+	payload?: undefined;
+};
+/** An event to enqueue. */
+export type NewEvent<Events extends EventMap = AnyEvents> = {
+	[Type in keyof Events & string]: EventFields & {
+		type: Type;
+	} & EventBody<Events[Type]>;
+}[keyof Events & string];
+interface EventEnvelope {
+	/** The same on every delivery, so that receivers can tell duplicates. */
+	id: string;
+	aggregateType: string;
+	aggregateId: string;
+	/** The payload as JSON text, with every digit of its numbers; `undefined` for bytes. */
+	payloadJson: string | undefined;
+	headers: EventHeaders;
+	correlationId: string | undefined;
+	destination: string | undefined;
+	/** When the transaction that enqueued it began. */
+	createdAt: Date;
+}
+/** An event that was enqueued. */
+export type OutboxEvent<Events extends EventMap = AnyEvents> = {
+	[Type in keyof Events & string]: EventEnvelope & {
+		type: Type;
+		payload: Events[Type];
+	};
+}[keyof Events & string];
+/**
+ * Writes an event to the table `outbox` in the transaction that `client` has open, and resolves to its id.
+ * It needs no set-up; use {@link createOutbox} for another table or schema.
+ */
+export declare function enqueue<Events extends EventMap = AnyEvents>(client: TransactionHandle, event: NoInfer<NewEvent<Events>>): Promise<string>;
+/** Writes several events in one statement, and resolves to their ids in order. */
+export declare function enqueue<Events extends EventMap = AnyEvents>(client: TransactionHandle, events: readonly NoInfer<NewEvent<Events>>[]): Promise<string[]>;
+/**
+ * Where an event stands:
+ * - `ready`: due, and next in line or behind others that are;
+ * - `retrying`: it failed, and has a time for its next attempt;
+ * - `waiting`: behind a retrying or dead event of its aggregate;
+ * - `scheduled`: before its `deliverAt`;
+ * - `dead`: given up on, until `retry` or `discard`;
+ * - `delivered`: confirmed by the broker.
+ */
+export type EventState = "ready" | "retrying" | "waiting" | "scheduled" | "dead" | "delivered";
+/** The table's backlog and settings. */
+export interface Status {
+	/** Events that are due and not dead: the ready, the retrying and the waiting. */
+	pending: number;
+	retrying: number;
+	waiting: number;
+	scheduled: number;
+	dead: number;
+	/** How long the oldest pending event has been due; 0 with none. This is the figure to alert on. */
+	oldestPendingAgeMs: number;
+	paused: boolean;
+	/** How long delivered events are kept; `null` is for ever. */
+	retentionMs: number | null;
+}
+/** Picks the events that match all of its fields. */
+export interface EventFilter {
+	id?: string | readonly string[];
+	/** `'pending'` stands for ready, retrying and waiting. */
+	state?: EventState | "pending";
+	type?: string;
+	aggregateType?: string;
+	aggregateId?: string | number | bigint;
+	/** Created at or after this. */
+	from?: Date | string;
+	/** Created before this. */
+	to?: Date | string;
+}
+/** The options of {@link Outbox.list}. */
+export interface ListOptions extends EventFilter {
+	/** By default 100, and at most 10,000. */
+	limit?: number;
+	/** The id of the last event of the page before. */
+	after?: string;
+}
+/** The options of {@link Outbox.discard} and {@link Outbox.replay}. */
+export interface ActionOptions extends EventFilter {
+	/** Only count the events. */
+	dryRun?: boolean;
+}
+/** The options of {@link Outbox.retry}. The replacements need the `id` of one dead event. */
+export interface RetryOptions extends ActionOptions {
+	payload?: unknown;
+	payloadJson?: string;
+	headers?: Partial<EventHeaders>;
+	/** `null` removes it, so that the sink's address applies. */
+	destination?: string | null;
+}
+/** Settings of the table. They are kept in the database, so that all relays follow the same. */
+export interface TableSettings {
+	/** How long delivered events are kept: 0 deletes each when it is confirmed, and `null` keeps them for ever. */
+	retentionMs?: number | null;
+}
+interface EventProgress {
+	state: EventState;
+	/** How many times it has failed. */
+	attempts: number;
+	/** The last failure. */
+	error: {
+		code: string;
+		message: string;
+	} | undefined;
+	/** When it is next due, if it is scheduled or retrying. */
+	dueAt: Date | undefined;
+	deliveredAt: Date | undefined;
+}
+/** An event as {@link Outbox.list} gives it. */
+export type ListedEvent<Events extends EventMap = AnyEvents> = OutboxEvent<Events> & EventProgress;
+/** What a handler gets beside its event. */
+export interface PublishContext {
+	/** 1 on the first try. */
+	readonly attempt: number;
+	/** Aborted when the call has timed out, or the relay has stopped waiting for it. */
+	readonly signal: AbortSignal;
+}
+/** Hands each event to your function, for any other broker. */
+export interface HandlerSink<Events extends EventMap = AnyEvents> {
+	type: "handler";
+	/**
+	 * Resolve only once the broker has the event for good. If it throws, the event is tried again later, or is dead
+	 * if the error is a {@link PermanentError}.
+	 */
+	publish(event: OutboxEvent<Events>, context: PublishContext): unknown;
+	/** How many calls may be under way at once, each for another aggregate. By default 100. */
+	concurrency?: number;
+	/** A call that takes longer has failed. By default 30 seconds. */
+	timeoutMs?: number;
+}
+/** Publishes to RabbitMQ: persistent, mandatory and confirmed. */
+export interface RabbitMqSink extends AmqpConnection {
+	type: "rabbitmq";
+	/** By default `'events'`. A missing one is declared as a durable topic exchange; `''` is the default exchange. */
+	exchange?: string;
+	/** A template with any of `{type}`, `{aggregateType}` and `{aggregateId}`. By default `'{type}'`. */
+	routingKey?: string;
+	/**
+	 * What becomes of an event that no queue is bound for. By default, `'retry'`, it waits for one.
+	 * `'drop'` counts it as delivered, and `{ drop: [types] }` does so for those types alone.
+	 */
+	unroutable?: "retry" | "drop" | {
+		drop: readonly string[];
+	};
+}
+/** `console`, a pino logger, or anything else with such a `warn`. */
+export interface Logger {
+	warn(message: string): unknown;
+}
+/** Where events go. Every relay on one table must have the same. */
+export type Sink<Events extends EventMap = AnyEvents> = RabbitMqSink | HandlerSink<Events>;
+/** The options of {@link Outbox.relay}. */
+export interface RelayOptions<Events extends EventMap = AnyEvents> {
+	/** By default RabbitMQ at `AMQP_URL`, exchange `events`. */
+	sink?: Sink<Events>;
+	/** By default each aggregate's events are delivered in order. `'none'` gives that up, for speed on a hot one. */
+	ordering?: "aggregate" | "none";
+	/** After this many failures an event is dead. By default it is tried for ever. Outages do not count. */
+	maxAttempts?: number;
+	/** By default an aggregate waits behind its dead event for `retry` or `discard`. `'continue'` lets it go on. */
+	onDead?: "wait" | "continue";
+	/** The wait after an event's first failure, which doubles with each further one. By default 500. */
+	retryDelayMs?: number;
+	/** The longest wait between an event's attempts. By default 30 seconds. */
+	maxRetryDelayMs?: number;
+	/** The most events that one pass reads. By default 2,000. */
+	batchSize?: number;
+	/** The most database connections that the relay opens. By default 4. */
+	maxConnections?: number;
+	/** Gets the relay's warnings. By default the outbox's logger. */
+	logger?: Logger;
+}
+/** The options of {@link Relay.start}. */
+export interface StartOptions {
+	/**
+	 * How often to look for events that other processes wrote. By default 100.
+	 * A commit in this process wakes the relay at once.
+	 */
+	intervalMs?: number;
+}
+/** The options of {@link Relay.stop}. */
+export interface StopOptions {
+	/** The longest that stopping may take. By default 10 seconds. */
+	timeoutMs?: number;
+}
+/** What a relay knows of itself. */
+export interface Health {
+	/** For liveness probes: true from `start` to `stop`, also through an outage, which a restart would not mend. */
+	alive: boolean;
+	/** Whether events can flow. */
+	delivering: boolean;
+	/** Why they cannot. `FAILING` means that the sink is reachable, but has refused all that it was lately given. */
+	reason?: {
+		code: ErrorCode | "STOPPED" | "PAUSED" | "FAILING";
+		message: string;
+	};
+}
+/** What {@link Relay.drain} did. */
+export interface DrainResult {
+	delivered: number;
+	/** Events that were refused, and are now retrying or dead. */
+	failed: number;
+	/** Events that are still pending, as in {@link Status.pending}. */
+	remaining: number;
+}
+/** Delivers committed events, on Rust threads. Get one from {@link Outbox.relay}. */
+export declare class Relay extends EventEmitter<{
+	warning: [
+		warning: OutboxError
+	];
+}> {
+	#private;
+	/**
+	 * Starts delivering, and keeps the process alive until `stop`. Rejects on what waiting cannot mend, such as a
+	 * missing schema or refused credentials. A server that is merely unreachable gets a warning.
+	 */
+	start(options?: StartOptions): Promise<void>;
+	/**
+	 * Finishes what is in flight, delivers what has been committed so far, and closes the relay's connections.
+	 * What it cannot deliver in time stays in the table. It may be called at any time, and `start` may follow.
+	 */
+	stop(options?: StopOptions): Promise<void>;
+	/** Delivers what is due now, for a cron job or a test. It needs no `start`, and rejects on an outage. */
+	drain(): Promise<DrainResult>;
+	/** Answers at once, from memory. */
+	health(): Health;
+}
+/** Writes events in the transaction that it came with. */
+export interface Enqueue<Events extends EventMap = AnyEvents> {
+	/** Resolves to the event's id. */
+	(event: NewEvent<Events>): Promise<string>;
+	/** Writes them in one statement, and resolves to their ids in order. */
+	(events: readonly NewEvent<Events>[]): Promise<string[]>;
+}
+/** An open transaction. Neither field may be used after it has ended. */
+export interface Transaction<Events extends EventMap = AnyEvents> {
+	/** For your own statements. Do not commit, roll back or release it. */
+	client: PoolClient;
+	enqueue: Enqueue<Events>;
+}
+/** The options of {@link createOutbox}. With neither `pool` nor `connectionString`: `DATABASE_URL`, then `PG*`. */
+export interface OutboxOptions {
+	/** Your app's pool. Relays open their own few connections with the same settings. It is never ended for you. */
+	pool?: Pool;
+	/** In place of `pool`: the outbox opens one when it needs one. */
+	connectionString?: string;
+	/** By default the connection's `search_path` decides. */
+	schema?: string;
+	/** By default `'outbox'`. */
+	table?: string;
+	/** Gets the warnings of this outbox's relays. */
+	logger?: Logger;
+}
+/** One outbox table: writing to it, relaying from it and looking after it. Get one from {@link createOutbox}. */
+export declare class Outbox<Events extends EventMap = AnyEvents> {
+	#private;
+	/** Creates the table, adopts a classic one or brings it up to date. Any number of replicas may call it at once. */
+	migrate(): Promise<void>;
+	/** What `migrate` runs, for your own migration tool: for a new table, or with `adopt` for an existing classic one. */
+	migrationSql(options?: {
+		adopt?: boolean;
+	}): string;
+	/** Writes an event in the transaction that `client` has open, and resolves to its id. */
+	enqueue(client: TransactionHandle, event: NewEvent<Events>): Promise<string>;
+	/** Writes several events in one statement, and resolves to their ids in order. */
+	enqueue(client: TransactionHandle, events: readonly NewEvent<Events>[]): Promise<string[]>;
+	/** Runs `work` in a transaction on the pool: commits when it resolves, and rolls back when it throws. */
+	transaction<T>(work: (transaction: Transaction<Events>) => T): Promise<Awaited<T>>;
+	/** Makes a relay for this table. It does nothing until `start` or `drain`. */
+	relay(options?: RelayOptions<Events>): Relay;
+	/** Counts the backlog. It asks the database, so it needs no running relay. */
+	status(): Promise<Status>;
+	/** Finds events, in the order in which they were enqueued. With no `state` or `id`, it finds the undelivered. */
+	list(options?: ListOptions): Promise<ListedEvent<Events>[]>;
+	/** Makes dead or retrying events due now, with a fresh count of attempts. Needs an `id` or a `state`. */
+	retry(options: RetryOptions): Promise<number>;
+	/** Deletes undelivered events for good, and lets their aggregates go on. Needs an `id` or a `state`. */
+	discard(options: ActionOptions): Promise<number>;
+	/** Sends delivered events again under their own ids, at the end of their aggregates' order. Needs a filter. */
+	replay(options: ActionOptions): Promise<number>;
+	/** Stops every relay on this table from sending, in all processes, and waits for their passes to end. */
+	pause(): Promise<void>;
+	/** Undoes `pause`. */
+	resume(): Promise<void>;
+	/** Changes the table's settings, for all relays. */
+	configure(settings: TableSettings): Promise<void>;
+	/** Stops all that this outbox started and closes what it opened. Your own pool stays open. */
+	close(): Promise<void>;
+}
+/**
+ * Makes an outbox. Nothing connects until it is used.
+ * Give your event types, as in `createOutbox<{ OrderCreated: { total: number } }>()`, to have payloads checked.
+ */
+export declare function createOutbox<Events extends EventMap = AnyEvents>(options?: OutboxOptions): Outbox<Events>;
+
+export {};

@@ -1,0 +1,45 @@
+import type { EventEmitter } from 'node:events';
+import type { ClientBase } from 'pg';
+import { transactionAborted } from '../sql-errors';
+import { notInTransaction, type TransactionAdapter } from './transaction';
+
+export type PgClient = Pick<ClientBase, 'query'> & {
+  connection?: EventEmitter;
+  readyForQuery?: boolean;
+  getTransactionStatus?(): string | null;
+};
+
+/** Follows the status that ends each of the server's answers: idle, in a transaction, or in a failed one. */
+class Watch {
+  status: string | null;
+  private callbacks: (() => void)[] = [];
+
+  constructor(client: PgClient) {
+    // Before pg 8.21 the status is unknown until the next answer.
+    this.status = client.getTransactionStatus?.() ?? null;
+    // Ahead of pg's own listener, which runs the caller's callback and so perhaps the next enqueue.
+    client.connection?.prependListener('readyForQuery', ({ status }: { status: string }) => {
+      this.status = status;
+      if (status === 'I') for (const callback of this.callbacks.splice(0)) callback();
+    });
+  }
+
+  onceIdle(callback: () => void): void {
+    this.callbacks.push(callback);
+  }
+}
+
+const watches = new WeakMap<PgClient, Watch>();
+
+export function adaptPg(client: PgClient): TransactionAdapter {
+  const query = async (sql: string, values: string[]) => (await client.query(sql, values)).rows;
+  if (!client.connection) return { query };
+
+  const watch = watches.get(client) ?? new Watch(client);
+  watches.set(client, watch);
+  // While statements are under way, one of them may be a BEGIN or a COMMIT, and the last status says nothing.
+  const status = client.readyForQuery ? watch.status : null;
+  if (status === 'I') throw notInTransaction('This client has no open transaction');
+  if (status === 'E') throw transactionAborted();
+  return { query, afterCommit: (callback) => watch.onceIdle(callback), isOpen: status === 'T' };
+}

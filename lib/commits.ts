@@ -1,0 +1,19 @@
+// How `enqueue` wakes the relays of its own process. NOTIFY would do it for all processes, but it makes every
+// committing transaction take one cluster-wide lock.
+
+import type { Table } from './table';
+
+/** `scheduled` says that the commit also set a time at which something is due. */
+type Listener = (scheduled: boolean) => void;
+
+const listeners = new Map<Listener, Table>();
+
+/** Returns the function that ends the subscription. */
+export function onCommit(table: Table, listener: Listener): () => void {
+  listeners.set(listener, table);
+  return () => listeners.delete(listener);
+}
+
+export function announceCommit(table: Table, scheduled: boolean): void {
+  for (const [listener, watched] of listeners) if (watched.mayBe(table)) listener(scheduled);
+}

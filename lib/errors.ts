@@ -1,0 +1,62 @@
+/** What went wrong, in a form that programs can test. The codes are stable; the messages are not. */
+export type ErrorCode =
+  // The call
+  | 'INVALID_OPTION'
+  | 'INVALID_EVENT'
+  | 'NOT_IN_TRANSACTION'
+  | 'TRANSACTION_ABORTED'
+  | 'DUPLICATE_ID'
+  | 'CLOSED'
+  // The database
+  | 'SCHEMA_MISSING'
+  | 'SCHEMA_OUTDATED'
+  | 'SCHEMA_TOO_NEW'
+  | 'TABLE_MISMATCH'
+  | 'PERMISSION_DENIED'
+  | 'DATABASE_REFUSED'
+  | 'DATABASE_UNAVAILABLE'
+  | 'DATABASE_ERROR'
+  // The broker
+  | 'BROKER_REFUSED'
+  | 'BROKER_UNAVAILABLE'
+  | 'BROKER_BLOCKED'
+  // One event
+  | 'NACKED'
+  | 'UNROUTABLE'
+  | 'HANDLER_FAILED'
+  | 'UNSENDABLE'
+  | 'EVENT_DEAD'
+  // The relay itself
+  | 'RELAY_EVICTED'
+  | 'STOP_TIMEOUT'
+  | 'NATIVE_MISSING'
+  | 'INTERNAL';
+
+/** Every error that this package throws, and every warning that it reports. */
+export class OutboxError extends Error {
+  override readonly name: string = 'OutboxError';
+  /** What went wrong. */
+  readonly code: ErrorCode;
+  /** The event that a warning is about, if it is about one. */
+  declare readonly eventId?: string;
+
+  constructor(code: ErrorCode, message: string, options: { cause?: unknown; eventId?: string } = {}) {
+    super(message, options);
+    this.code = code;
+    if (options.eventId !== undefined) this.eventId = options.eventId;
+  }
+}
+
+/** Thrown by your handler to say that trying again cannot help: the event becomes dead at once. */
+export class PermanentError extends Error {
+  override readonly name: string = 'PermanentError';
+}
+
+/** The text of anything that was thrown. */
+export function messageOf(thrown: unknown): string {
+  if (typeof thrown === 'string') return thrown;
+  const { message, code } = Object(thrown) as { message?: unknown; code?: unknown };
+  // Node's error for a refused connection to several addresses has a code and no message.
+  const text = message || code;
+  return typeof text === 'string' ? text : 'a value that is not an Error was thrown';
+}

@@ -1,0 +1,23 @@
+export type { TransactionHandle } from './adapters/transaction';
+export type { AmqpAddress, AmqpConnection } from './connection/amqp';
+export type { TlsOptions } from './connection/tls';
+export { enqueue } from './enqueue';
+export { type ErrorCode, OutboxError, PermanentError } from './errors';
+export type { AnyEvents, EventHeaders, EventMap, NewEvent, OutboxEvent } from './event';
+export type {
+  ActionOptions,
+  EventFilter,
+  EventState,
+  ListedEvent,
+  ListOptions,
+  RetryOptions,
+  Status,
+  TableSettings,
+} from './operations';
+export { createOutbox, type Outbox, type OutboxOptions } from './outbox';
+export type { DrainResult, Health, Relay } from './relay';
+export type { RelayOptions, Sink, StartOptions, StopOptions } from './relay-options';
+export type { HandlerSink, PublishContext } from './sinks/handler';
+export type { RabbitMqSink } from './sinks/rabbitmq';
+export type { Enqueue, Transaction } from './transaction';
+export type { Logger } from './warnings';

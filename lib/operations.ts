@@ -1,0 +1,157 @@
+// What operators ask and get. The operations themselves run in the addon.
+
+import { storePayload } from './enqueue/payload';
+import { aggregateId, headers } from './enqueue/row';
+import { type AnyEvents, type EventHeaders, type EventMap, fromWire, type OutboxEvent, type WireEvent } from './event';
+import {
+  anything,
+  boolean,
+  type Check,
+  instant,
+  integer,
+  Misfit,
+  object,
+  oneOf,
+  oneOrMany,
+  optional,
+  shortText,
+  text,
+  uuid,
+  withDefault,
+} from './shape';
+
+/**
+ * Where an event stands:
+ * - `ready`: due, and next in line or behind others that are;
+ * - `retrying`: it failed, and has a time for its next attempt;
+ * - `waiting`: behind a retrying or dead event of its aggregate;
+ * - `scheduled`: before its `deliverAt`;
+ * - `dead`: given up on, until `retry` or `discard`;
+ * - `delivered`: confirmed by the broker.
+ */
+export type EventState = 'ready' | 'retrying' | 'waiting' | 'scheduled' | 'dead' | 'delivered';
+
+/** The table's backlog and settings. */
+export interface Status {
+  /** Events that are due and not dead: the ready, the retrying and the waiting. */
+  pending: number;
+  retrying: number;
+  waiting: number;
+  scheduled: number;
+  dead: number;
+  /** How long the oldest pending event has been due; 0 with none. This is the figure to alert on. */
+  oldestPendingAgeMs: number;
+  paused: boolean;
+  /** How long delivered events are kept; `null` is for ever. */
+  retentionMs: number | null;
+}
+
+/** Picks the events that match all of its fields. */
+export interface EventFilter {
+  id?: string | readonly string[];
+  /** `'pending'` stands for ready, retrying and waiting. */
+  state?: EventState | 'pending';
+  type?: string;
+  aggregateType?: string;
+  aggregateId?: string | number | bigint;
+  /** Created at or after this. */
+  from?: Date | string;
+  /** Created before this. */
+  to?: Date | string;
+}
+
+/** The options of {@link Outbox.list}. */
+export interface ListOptions extends EventFilter {
+  /** By default 100, and at most 10,000. */
+  limit?: number;
+  /** The id of the last event of the page before. */
+  after?: string;
+}
+
+/** The options of {@link Outbox.discard} and {@link Outbox.replay}. */
+export interface ActionOptions extends EventFilter {
+  /** Only count the events. */
+  dryRun?: boolean;
+}
+
+/** The options of {@link Outbox.retry}. The replacements need the `id` of one dead event. */
+export interface RetryOptions extends ActionOptions {
+  payload?: unknown;
+  payloadJson?: string;
+  headers?: Partial<EventHeaders>;
+  /** `null` removes it, so that the sink's address applies. */
+  destination?: string | null;
+}
+
+/** Settings of the table. They are kept in the database, so that all relays follow the same. */
+export interface TableSettings {
+  /** How long delivered events are kept: 0 deletes each when it is confirmed, and `null` keeps them for ever. */
+  retentionMs?: number | null;
+}
+
+/** What has happened to an event. */
+export interface EventProgress {
+  state: EventState;
+  /** How many times it has failed. */
+  attempts: number;
+  /** The last failure. */
+  error: { code: string; message: string } | undefined;
+  /** When it is next due, if it is scheduled or retrying. */
+  dueAt: Date | undefined;
+  deliveredAt: Date | undefined;
+}
+
+/** An event as {@link Outbox.list} gives it. */
+export type ListedEvent<Events extends EventMap = AnyEvents> = OutboxEvent<Events> & EventProgress;
+
+export interface WireListed extends Omit<EventProgress, 'dueAt' | 'deliveredAt'> {
+  event: WireEvent;
+  dueAt?: number;
+  deliveredAt?: number;
+}
+
+export function listedFromWire({ event, state, attempts, error, dueAt, deliveredAt }: WireListed): ListedEvent {
+  const date = (ms: number | undefined) => (ms === undefined ? undefined : new Date(ms));
+  return { ...fromWire(event), state, attempts, error, dueAt: date(dueAt), deliveredAt: date(deliveredAt) };
+}
+
+// Rows that plain SQL wrote can hold longer names than enqueue takes.
+const storedName = optional(text(2 ** 20, { allowEmpty: true }));
+const filter = {
+  id: optional(oneOrMany(uuid)),
+  state: optional(oneOf('pending', 'ready', 'retrying', 'waiting', 'scheduled', 'dead', 'delivered')),
+  type: storedName,
+  aggregateType: storedName,
+  aggregateId: optional(aggregateId),
+  from: optional(instant),
+  to: optional(instant),
+};
+const action = { ...filter, dryRun: withDefault(boolean, false) };
+
+export const listOptions = object({ ...filter, limit: withDefault(integer(1, 10_000), 100), after: optional(uuid) });
+export const actionOptions = object(action);
+
+const retryFields = object({
+  ...action,
+  payload: anything,
+  payloadJson: anything,
+  headers: optional(headers),
+  destination: (value, path) => (value === null ? null : optional(shortText)(value, path)),
+});
+
+export const retryOptions: Check<object> = (value, path) => {
+  const { payload, payloadJson, headers, destination, ...selection } = retryFields(value, path);
+  const body =
+    payload === undefined && payloadJson === undefined ? undefined : storePayload(payload, payloadJson, path);
+  if (body === undefined && headers === undefined && destination === undefined) return selection;
+  if (selection.id?.length !== 1) throw new Misfit(`${path}.id must name the one dead event that is to be changed.`);
+  return { ...selection, edit: { body, headers, destination, setDestination: destination !== undefined } };
+};
+
+const CENTURY_MS = 100 * 365 * 86_400_000;
+export const retention: Check<{ ms: number | null } | undefined> = (value, path) => {
+  if (value === undefined) return undefined;
+  return { ms: value === null || value === Infinity ? null : integer(0, CENTURY_MS)(value, path) };
+};
+
+export const tableSettings = object({ retentionMs: retention });

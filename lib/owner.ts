@@ -1,0 +1,67 @@
+import type { Pool } from 'pg';
+import { openPool, postgresSettings } from './connection/postgres';
+import { OutboxError } from './errors';
+import { addon, immediate, loginCallback, type NativeDatabase, request } from './native';
+import type { Table } from './table';
+import type { Logger } from './warnings';
+
+interface Stoppable {
+  stop(): Promise<void>;
+}
+
+/** What an outbox opens on first need and ends in `close`: its pool, the addon's connections, and its relays. */
+export class Owner {
+  private ownPool: Pool | undefined;
+  private native: NativeDatabase | undefined;
+  private readonly running = new Set<Stoppable>();
+  private closing: Promise<void> | undefined;
+
+  constructor(
+    readonly table: Table,
+    readonly logger: Logger | undefined,
+    private readonly source: { pool?: Pool; connectionString?: string },
+  ) {}
+
+  checkOpen(): void {
+    if (this.closing) throw new OutboxError('CLOSED', 'This outbox has been closed. Create another one.');
+  }
+
+  pool(): Pool {
+    this.checkOpen();
+    if (this.source.pool) return this.source.pool;
+    this.ownPool ??= openPool(this.source.connectionString ?? process.env.DATABASE_URL);
+    return this.ownPool;
+  }
+
+  database(): NativeDatabase {
+    const pool = this.pool();
+    this.native ??= immediate(() => {
+      const { settings, login } = postgresSettings(pool);
+      const config = JSON.stringify({ settings, schema: this.table.schema, table: this.table.name });
+      return new (addon().Database)(config, login && loginCallback(login));
+    });
+    return this.native;
+  }
+
+  /** Runs one of the addon's operations on the table. */
+  async call<T>(operation: string, input: object = {}): Promise<T> {
+    const database = this.database();
+    return request((done) => database.call(JSON.stringify({ [operation]: input }), done));
+  }
+
+  adopt(service: Stoppable): void {
+    this.running.add(service);
+  }
+
+  forget(service: Stoppable): void {
+    this.running.delete(service);
+  }
+
+  close(): Promise<void> {
+    this.closing ??= Promise.all(Array.from(this.running, (service) => service.stop())).then(() => {
+      this.native?.close();
+      return this.ownPool?.end();
+    });
+    return this.closing;
+  }
+}

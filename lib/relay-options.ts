@@ -1,0 +1,66 @@
+import type { AnyEvents, EventMap } from './event';
+import { integer, object, oneOf, optional, tagged, withDefault } from './shape';
+import { type HandlerSink, handlerSink } from './sinks/handler';
+import { type RabbitMqSink, rabbitMqSink } from './sinks/rabbitmq';
+import { type Logger, logger } from './warnings';
+
+/** Where events go. Every relay on one table must have the same. */
+export type Sink<Events extends EventMap = AnyEvents> = RabbitMqSink | HandlerSink<Events>;
+
+/** The options of {@link Outbox.relay}. */
+export interface RelayOptions<Events extends EventMap = AnyEvents> {
+  /** By default RabbitMQ at `AMQP_URL`, exchange `events`. */
+  sink?: Sink<Events>;
+  /** By default each aggregate's events are delivered in order. `'none'` gives that up, for speed on a hot one. */
+  ordering?: 'aggregate' | 'none';
+  /** After this many failures an event is dead. By default it is tried for ever. Outages do not count. */
+  maxAttempts?: number;
+  /** By default an aggregate waits behind its dead event for `retry` or `discard`. `'continue'` lets it go on. */
+  onDead?: 'wait' | 'continue';
+  /** The wait after an event's first failure, which doubles with each further one. By default 500. */
+  retryDelayMs?: number;
+  /** The longest wait between an event's attempts. By default 30 seconds. */
+  maxRetryDelayMs?: number;
+  /** The most events that one pass reads. By default 2,000. */
+  batchSize?: number;
+  /** The most database connections that the relay opens. By default 4. */
+  maxConnections?: number;
+  /** Gets the relay's warnings. By default the outbox's logger. */
+  logger?: Logger;
+}
+
+/** The options of {@link Relay.start}. */
+export interface StartOptions {
+  /**
+   * How often to look for events that other processes wrote. By default 100.
+   * A commit in this process wakes the relay at once.
+   */
+  intervalMs?: number;
+}
+
+/** The options of {@link Relay.stop}. */
+export interface StopOptions {
+  /** The longest that stopping may take. By default 10 seconds. */
+  timeoutMs?: number;
+}
+
+export const deliveryFields = {
+  sink: withDefault(tagged({ rabbitmq: rabbitMqSink, handler: handlerSink }), { type: 'rabbitmq' }),
+  ordering: withDefault(oneOf('aggregate', 'none'), 'aggregate'),
+  maxAttempts: optional((value, path) => (value === Infinity ? undefined : integer(1)(value, path))),
+  onDead: withDefault(oneOf('wait', 'continue'), 'wait'),
+  retryDelayMs: withDefault(integer(1), 500),
+  maxRetryDelayMs: withDefault(integer(1), 30_000),
+  batchSize: withDefault(integer(1, 100_000), 2000),
+  maxConnections: withDefault(integer(1, 32), 4),
+  logger: optional(logger),
+};
+
+export const relayOptions = object(deliveryFields, {
+  intervalMs: 'It belongs in relay.start().',
+  retentionMs: 'It is a setting of the table: see outbox.configure().',
+  ...Object.fromEntries(['url', 'exchange', 'routingKey', 'unroutable'].map((name) => [name, 'It belongs in sink.'])),
+});
+
+export const startOptions = object({ intervalMs: withDefault(integer(1), 100) });
+export const stopOptions = object({ timeoutMs: withDefault(integer(0), 10_000) });

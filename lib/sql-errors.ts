@@ -1,0 +1,39 @@
+// Errors from statements that ran on the caller's own connection.
+
+import { messageOf, OutboxError } from './errors';
+import type { Table } from './table';
+
+export function transactionAborted(cause?: unknown): OutboxError {
+  return new OutboxError(
+    'TRANSACTION_ABORTED',
+    'An earlier statement in this transaction failed, so PostgreSQL keeps none of it. ' +
+      'Let that error through, or roll back to a savepoint before you go on.',
+    cause === undefined ? {} : { cause },
+  );
+}
+
+export function explainSqlError(cause: unknown, table: Table): OutboxError {
+  if (cause instanceof OutboxError) return cause;
+  const explain = (code: OutboxError['code'], message: string) => new OutboxError(code, message, { cause });
+  const { code: state, detail } = Object(cause) as { code?: unknown; detail?: unknown };
+  switch (state) {
+    case '25P02':
+      return transactionAborted(cause);
+    case '3F000':
+    case '42P01':
+      return explain('SCHEMA_MISSING', `${messageOf(cause)}. Run outbox.migrate() first, or check schema and table.`);
+    case '42703':
+      return explain('SCHEMA_OUTDATED', `${messageOf(cause)}. Run outbox.migrate() to bring ${table.sql} up to date.`);
+    case '42501':
+      return explain('PERMISSION_DENIED', `${messageOf(cause)}. Run: GRANT INSERT ON ${table.sql} TO <this role>;`);
+    case '23505': {
+      const id = /\(id\)=\(([\da-f-]{36})\)/.exec(String(detail))?.[1];
+      const taken = `An event with ${id ? `the id ${id}` : 'this id'} is already in ${table.sql}.`;
+      return explain('DUPLICATE_ID', `${taken} Roll the transaction back; leave id out to get a new one.`);
+    }
+    default: {
+      const answered = typeof state === 'string' && /^(?!08|57P|E)[\dA-Z]{5}$/.test(state);
+      return explain(answered ? 'DATABASE_ERROR' : 'DATABASE_UNAVAILABLE', `PostgreSQL: ${messageOf(cause)}`);
+    }
+  }
+}
