@@ -2,7 +2,7 @@
 
 import { execFile, spawnSync } from 'node:child_process';
 import { existsSync, readdirSync, realpathSync } from 'node:fs';
-import { chmod, mkdir, mkdtemp, rm, symlink } from 'node:fs/promises';
+import { chmod, mkdir, mkdtemp, readFile, rm, symlink, writeFile } from 'node:fs/promises';
 import { homedir } from 'node:os';
 import { delimiter, dirname, join, resolve } from 'node:path';
 import { promisify } from 'node:util';
@@ -103,18 +103,26 @@ function debian({ debian }) {
       for (const file of readdirSync(archives).filter((name) => name.endsWith('.deb'))) {
         await run('dpkg', ['--extract', join(archives, file), target]);
       }
+      await relocateErlang(target);
     },
     programs() {
       const libraries = ['lib', 'usr/lib'].flatMap((lib) => newestFirst(join(dir, lib)));
-      const erlang = join(dir, 'usr/lib/erlang');
       const env = {
         PATH: pathWith(join(dir, 'usr/bin')),
         LD_LIBRARY_PATH: libraries.filter((path) => path.includes('-linux-')).join(delimiter),
-        ...(existsSync(join(erlang, 'bin')) && { ERL_ROOTDIR: erlang }),
       };
       return { binDir: debian.binDirs(dir)[0], env };
     },
   };
+}
+
+/** Debian's `erl` script has its home written into it, and ignores ERL_ROOTDIR. */
+async function relocateErlang(root) {
+  const home = join(root, 'usr/lib/erlang');
+  const erl = join(home, 'bin/erl');
+  if (!existsSync(erl)) return;
+  const script = await readFile(erl, 'utf8');
+  await writeFile(erl, script.replaceAll('ROOTDIR=/usr/lib/erlang', `ROOTDIR="${home}"`));
 }
 
 /**
