@@ -1,0 +1,27 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { nowMs } from './clock.mjs';
+
+const POLL_MS = 10;
+const STALL_MS = 20_000;
+
+/**
+ * Polls a count of arrivals until it is complete, or until `capMs` after the first of them.
+ * @param {() => Promise<number> | number} count
+ * @param {number} expected
+ * @returns The first reading above zero, and the last.
+ */
+export async function watchArrivals(count, expected, capMs = Number.POSITIVE_INFINITY) {
+  let last = { count: 0, atMs: nowMs() };
+  let first;
+  for (;;) {
+    const reading = { count: await count(), atMs: nowMs() };
+    if (reading.count > last.count) {
+      first ??= reading;
+      last = reading;
+      if (last.count >= expected || last.atMs - first.atMs >= capMs) return { first, last };
+    } else if (reading.atMs - last.atMs > STALL_MS) {
+      throw new Error(`Only ${last.count} of ${expected} events arrived`);
+    }
+    await sleep(POLL_MS);
+  }
+}

@@ -1,0 +1,16 @@
+// The tests' throwaway servers and proxy. They carry no types, so they are typed here, and imported by a computed
+// path that the type checker does not follow.
+
+/** @typedef {{ url: string, stop(): Promise<unknown> }} Server */
+
+/** @param {string} path */
+const load = (path) => import(`../../__test__/support/${path}.mjs`);
+
+/** @type {() => Promise<Server>} */
+export const startPostgres = async () => (await load('servers/postgres')).startPostgres();
+
+/** @type {() => Promise<Server>} */
+export const startRabbitMq = async () => (await load('servers/rabbitmq')).startRabbitMq();
+
+/** @type {(url: string, delayMs: number) => Promise<{ url: string }>} */
+export const startProxy = async (url, delayMs) => (await load('proxy')).startProxy(url, { delayMs });
