@@ -23,7 +23,7 @@ export declare class PermanentError extends Error {
 /** A `pg` client on which `BEGIN` has run. */
 export type TransactionHandle = object;
 /** The options of Node's `tls.connect` that the relay's connections follow. */
-export type TlsOptions = Pick<ConnectionOptions, "ca" | "cert" | "key" | "pfx" | "passphrase" | "crl" | "servername" | "rejectUnauthorized" | "checkServerIdentity">;
+export type TlsOptions = Pick<ConnectionOptions, "ca" | "cert" | "key" | "pfx" | "passphrase" | "servername" | "rejectUnauthorized" | "checkServerIdentity">;
 /** amqplib's object form of a URL. */
 export interface AmqpAddress {
 	protocol?: string;
@@ -125,6 +125,8 @@ export interface Status {
 	waiting: number;
 	scheduled: number;
 	dead: number;
+	/** True if some count is an estimate, as it is above 250,000. */
+	estimated: boolean;
 	/** How long the oldest pending event has been due; 0 with none. This is the figure to alert on. */
 	oldestPendingAgeMs: number;
 	paused: boolean;
@@ -148,7 +150,7 @@ export interface EventFilter {
 export interface ListOptions extends EventFilter {
 	/** By default 100, and at most 10,000. */
 	limit?: number;
-	/** The id of the last event of the page before. */
+	/** The `cursor` of the last event of the page before. */
 	after?: string;
 }
 /** The options of {@link Outbox.discard} and {@link Outbox.replay}. */
@@ -181,6 +183,8 @@ interface EventProgress {
 	/** When it is next due, if it is scheduled or retrying. */
 	dueAt: Date | undefined;
 	deliveredAt: Date | undefined;
+	/** Pass it as `after` to list the events that follow. */
+	cursor: string;
 }
 /** An event as {@link Outbox.list} gives it. */
 export type ListedEvent<Events extends EventMap = AnyEvents> = OutboxEvent<Events> & EventProgress;
@@ -346,7 +350,7 @@ export declare class Outbox<Events extends EventMap = AnyEvents> {
 	relay(options?: RelayOptions<Events>): Relay;
 	/** Counts the backlog. It asks the database, so it needs no running relay. */
 	status(): Promise<Status>;
-	/** Finds events, in the order in which they were enqueued. With no `state` or `id`, it finds the undelivered. */
+	/** Finds events: the undelivered in their order, then the delivered, latest first. A page ends early at 32 MiB. */
 	list(options?: ListOptions): Promise<ListedEvent<Events>[]>;
 	/** Makes dead or retrying events due now, with a fresh count of attempts. Needs an `id` or a `state`. */
 	retry(options: RetryOptions): Promise<number>;

@@ -39,6 +39,8 @@ export interface Status {
   waiting: number;
   scheduled: number;
   dead: number;
+  /** True if some count is an estimate, as it is above 250,000. */
+  estimated: boolean;
   /** How long the oldest pending event has been due; 0 with none. This is the figure to alert on. */
   oldestPendingAgeMs: number;
   paused: boolean;
@@ -64,7 +66,7 @@ export interface EventFilter {
 export interface ListOptions extends EventFilter {
   /** By default 100, and at most 10,000. */
   limit?: number;
-  /** The id of the last event of the page before. */
+  /** The `cursor` of the last event of the page before. */
   after?: string;
 }
 
@@ -99,20 +101,23 @@ export interface EventProgress {
   /** When it is next due, if it is scheduled or retrying. */
   dueAt: Date | undefined;
   deliveredAt: Date | undefined;
+  /** Pass it as `after` to list the events that follow. */
+  cursor: string;
 }
 
 /** An event as {@link Outbox.list} gives it. */
 export type ListedEvent<Events extends EventMap = AnyEvents> = OutboxEvent<Events> & EventProgress;
 
-export interface WireListed extends Omit<EventProgress, 'dueAt' | 'deliveredAt'> {
+export interface WireListed extends Pick<EventProgress, 'state' | 'attempts' | 'cursor'> {
   event: WireEvent;
-  dueAt?: number;
-  deliveredAt?: number;
+  error: EventProgress['error'] | null;
+  dueAt: number | null;
+  deliveredAt: number | null;
 }
 
-export function listedFromWire({ event, state, attempts, error, dueAt, deliveredAt }: WireListed): ListedEvent {
-  const date = (ms: number | undefined) => (ms === undefined ? undefined : new Date(ms));
-  return { ...fromWire(event), state, attempts, error, dueAt: date(dueAt), deliveredAt: date(deliveredAt) };
+export function listedFromWire({ event, error, dueAt, deliveredAt, ...rest }: WireListed): ListedEvent {
+  const date = (ms: number | null) => (ms === null ? undefined : new Date(ms));
+  return { ...fromWire(event), ...rest, error: error ?? undefined, dueAt: date(dueAt), deliveredAt: date(deliveredAt) };
 }
 
 // Rows that plain SQL wrote can hold longer names than enqueue takes.
@@ -128,7 +133,11 @@ const filter = {
 };
 const action = { ...filter, dryRun: withDefault(boolean, false) };
 
-export const listOptions = object({ ...filter, limit: withDefault(integer(1, 10_000), 100), after: optional(uuid) });
+export const listOptions = object({
+  ...filter,
+  limit: withDefault(integer(1, 10_000), 100),
+  after: optional(shortText),
+});
 export const actionOptions = object(action);
 
 const retryFields = object({

@@ -130,7 +130,7 @@ export class Outbox<Events extends EventMap = AnyEvents> {
     return this.#owner.call('status');
   }
 
-  /** Finds events, in the order in which they were enqueued. With no `state` or `id`, it finds the undelivered. */
+  /** Finds events: the undelivered in their order, then the delivered, latest first. A page ends early at 32 MiB. */
   async list(options: ListOptions = {}): Promise<ListedEvent<Events>[]> {
     const events = await this.#owner.call<WireListed[]>('list', parse(listOptions, options, 'filter'));
     return events.map(listedFromWire) as ListedEvent<Events>[];

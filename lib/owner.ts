@@ -49,12 +49,11 @@ export class Owner {
     return request((done) => database.call(JSON.stringify({ [operation]: input }), done));
   }
 
-  adopt(service: Stoppable): void {
-    this.running.add(service);
-  }
-
-  forget(service: Stoppable): void {
-    this.running.delete(service);
+  /** `close` stops the service, unless the function that this returns has been called by then. */
+  hold(service: Stoppable): () => void {
+    const entry = { stop: () => service.stop() };
+    this.running.add(entry);
+    return () => this.running.delete(entry);
   }
 
   close(): Promise<void> {

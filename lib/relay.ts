@@ -35,10 +35,11 @@ export class Relay extends EventEmitter<{ warning: [warning: OutboxError] }> {
   readonly #native: NativeRelay;
   readonly #logger: Logger | undefined;
   readonly #handler: HandlerRunner | undefined;
-  /** Starts and stops take effect in the order in which they were called. */
-  #lastChange: Promise<unknown> = Promise.resolve();
-  #detach: (() => void) | undefined;
-  #drains = 0;
+  /** Every call waits for the last `stop`, so that calls take effect in the order in which they were made. */
+  #stopped: Promise<void> = Promise.resolve();
+  #started: Promise<void> | undefined;
+  /** Undoes what the last `start` did to this process. */
+  #detach = () => {};
 
   /** @internal */
   constructor(owner: Owner, options: unknown) {
@@ -60,18 +61,20 @@ export class Relay extends EventEmitter<{ warning: [warning: OutboxError] }> {
   async start(options: StartOptions = {}): Promise<void> {
     const { intervalMs } = parse(startOptions, options, 'options');
     this.#owner.checkOpen();
-    const starting = this.#lastChange.then(async () => {
-      if (this.#detach) return;
-      const detach = this.#attach();
-      await request((done) => this.#native.start(intervalMs, done)).catch((error) => {
+    if (this.#started) return this.#started;
+    const release = this.#owner.hold(this);
+    const started = this.#stopped.then(async () => {
+      const detach = this.#attach(release);
+      try {
+        await request((done) => this.#native.start(intervalMs, done));
+      } catch (error) {
+        if (this.#started === started) this.#started = undefined;
         detach();
         throw error;
-      });
-      this.#detach = detach;
+      }
     });
-    this.#lastChange = starting.catch(() => {});
-    this.#owner.adopt(this);
-    return starting;
+    this.#started = started;
+    return started;
   }
 
   /**
@@ -80,28 +83,20 @@ export class Relay extends EventEmitter<{ warning: [warning: OutboxError] }> {
    */
   async stop(options: StopOptions = {}): Promise<void> {
     const { timeoutMs } = parse(stopOptions, options, 'options');
-    const stopping = this.#lastChange.then(async () => {
+    this.#started = undefined;
+    this.#stopped = this.#stopped.then(async () => {
       await request((done) => this.#native.stop(timeoutMs, done));
-      this.#detach?.();
-      this.#detach = undefined;
+      this.#detach();
       this.#handler?.abortAll();
-      if (this.#lastChange === stopping) this.#owner.forget(this);
     });
-    this.#lastChange = stopping;
-    return stopping;
+    return this.#stopped;
   }
 
   /** Delivers what is due now, for a cron job or a test. It needs no `start`, and rejects on an outage. */
   async drain(): Promise<DrainResult> {
     this.#owner.checkOpen();
-    this.#owner.adopt(this);
-    await this.#lastChange;
-    this.#drains++;
-    try {
-      return await request((done) => this.#native.drain(done));
-    } finally {
-      if (--this.#drains === 0 && !this.#detach) this.#owner.forget(this);
-    }
+    const release = this.#owner.hold(this);
+    return this.#stopped.then(() => request<DrainResult>((done) => this.#native.drain(done))).finally(release);
   }
 
   /** Answers at once, from memory. */
@@ -109,13 +104,15 @@ export class Relay extends EventEmitter<{ warning: [warning: OutboxError] }> {
     return JSON.parse(this.#native.health());
   }
 
-  #attach(): () => void {
+  #attach(release: () => void): () => void {
     const keepAlive = setInterval(() => {}, 2 ** 30);
     const unsubscribe = onCommit(this.#owner.table, (scheduled) => this.#native.wake(scheduled));
-    return () => {
+    this.#detach = () => {
       clearInterval(keepAlive);
       unsubscribe();
+      release();
     };
+    return this.#detach;
   }
 
   #receive(notification: Notification): void {

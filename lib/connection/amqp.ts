@@ -43,7 +43,6 @@ const tlsFields = object({
   key: anything,
   pfx: anything,
   passphrase: anything,
-  crl: anything,
   servername: anything,
   rejectUnauthorized: anything,
   checkServerIdentity: anything,

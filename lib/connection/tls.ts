@@ -8,12 +8,11 @@ import { messageOf, OutboxError } from '../errors';
 /** The options of Node's `tls.connect` that the relay's connections follow. */
 export type TlsOptions = Pick<
   ConnectionOptions,
-  'ca' | 'cert' | 'key' | 'pfx' | 'passphrase' | 'crl' | 'servername' | 'rejectUnauthorized' | 'checkServerIdentity'
+  'ca' | 'cert' | 'key' | 'pfx' | 'passphrase' | 'servername' | 'rejectUnauthorized' | 'checkServerIdentity'
 >;
 
 export interface TlsSettings {
   ca: string;
-  crl?: string;
   cert?: string;
   key?: string;
   /** Base64. */
@@ -24,11 +23,13 @@ export interface TlsSettings {
 }
 
 export function tlsSettings(options: TlsOptions, host: string): TlsSettings {
+  if ('crl' in options && options.crl) {
+    throw new OutboxError('INVALID_OPTION', "The relay's own connections cannot check a revocation list (crl).");
+  }
   const [pfx] = [options.pfx].flat();
   const bundle = typeof pfx === 'object' && 'buf' in pfx ? pfx : { buf: pfx };
   return {
     ca: pem(options.ca) ?? trustedByNode(),
-    crl: pem(options.crl),
     cert: pem(options.cert),
     key: privateKey(options),
     pfx: bundle.buf && Buffer.from(bundle.buf).toString('base64'),

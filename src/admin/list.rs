@@ -1,0 +1,142 @@
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+use tokio_postgres::Row;
+use uuid::Uuid;
+
+use super::filter::{Filter, State};
+use crate::error::{Code, Error, Result};
+use crate::event::Event;
+use crate::postgres::Database;
+use crate::postgres::rows::{EVENT_COLUMNS, Page, Stored, unix_ms};
+
+/// A page ends early when its payloads reach this size.
+const PAGE_BYTES: usize = 32 << 20;
+const PROGRESS: &str = "error_code, error_message,
+    CASE WHEN coalesce(deliver_at, retry_at) < 'infinity' THEN greatest(coalesce(deliver_at, retry_at), 'epoch') END,
+    CASE WHEN isfinite(processed_at) THEN processed_at END, (extract(epoch FROM least(greatest(processed_at, 'epoch'), '9999-01-01')) * 1e6)::int8";
+
+#[derive(Deserialize)]
+pub struct Request {
+    #[serde(flatten)]
+    filter: Filter,
+    limit: usize,
+    after: Option<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Listed {
+    event: Arc<Event>,
+    state: State,
+    attempts: u32,
+    error: Option<Failure>,
+    due_at: Option<i64>,
+    delivered_at: Option<i64>,
+    cursor: String,
+}
+
+#[derive(Serialize)]
+struct Failure {
+    code: String,
+    message: Option<String>,
+}
+
+/// Where an event stands in a listing: the undelivered by their order, and then the delivered, latest first.
+enum Cursor {
+    Undelivered { seq: i64 },
+    Delivered { micros: i64, seq: i64, id: Uuid },
+}
+
+impl Cursor {
+    fn parse(text: &str) -> Option<Self> {
+        Some(match text.split(':').collect::<Vec<_>>()[..] {
+            [seq] => Self::Undelivered { seq: seq.parse().ok()? },
+            [micros, seq, id] => {
+                Self::Delivered { micros: micros.parse().ok()?, seq: seq.parse().ok()?, id: id.parse().ok()? }
+            }
+            _ => return None,
+        })
+    }
+}
+
+pub async fn list(database: &Database, Request { filter, limit, after }: Request) -> Result<Vec<Listed>> {
+    let invalid = || Error::new(Code::InvalidOption, "filter.after must be the cursor of an event that list gave");
+    let after =
+        after.map_or(Ok(Cursor::Undelivered { seq: i64::MIN }), |text| Cursor::parse(&text).ok_or_else(invalid))?;
+    let connection = super::open(database).await?;
+    let (mut page, mut listed) = (Page::new(PAGE_BYTES), Vec::new());
+    let mut take = |row: Row| {
+        let stored = Stored::decode(&row);
+        listed.push(Listed::new(&stored, &row));
+        page.push(stored);
+    };
+
+    let mut room = limit as i64;
+    let states = filter.states(State::UNDELIVERED);
+    if let (Cursor::Undelivered { seq }, false) = (&after, states.is_empty()) {
+        let each: Vec<String> = states.into_iter().map(first_in_state).collect();
+        let sql = format!(
+            "SELECT {{event}}, {PROGRESS}, state FROM ({} ORDER BY seq LIMIT $8) AS found JOIN {{outbox}} USING (id, seq) ORDER BY seq",
+            each.join(" UNION ALL ")
+        );
+        room -= connection.for_each(&sql, &filter.params(&[seq, &room]), &mut take).await? as i64;
+    }
+    if room > 0 && !filter.states(&[State::Delivered]).is_empty() {
+        let (micros, seq, id) = match after {
+            Cursor::Delivered { micros, seq, id } => (Some(micros), seq, id),
+            Cursor::Undelivered { .. } => (None, 0, Uuid::nil()),
+        };
+        let sql = format!(
+            "SELECT {{event}}, {PROGRESS}, 'delivered' FROM {{outbox}}
+             WHERE processed_at IS NOT NULL AND {}
+               AND ($7 IS NULL OR (processed_at, seq, id) < (timestamptz 'epoch' + $7 * interval '1 microsecond', $8, $9))
+             ORDER BY processed_at DESC, seq DESC, id DESC LIMIT $10",
+            Filter::CONDITION
+        );
+        connection.for_each(&sql, &filter.params(&[&micros, &seq, &id, &room]), &mut take).await?;
+    }
+
+    page.load_bodies(&connection).await?;
+    connection.commit().await?;
+    Ok(listed.into_iter().zip(page.rows).map(|(listed, row)| Listed { event: row.event, ..listed }).collect())
+}
+
+/// The first `$8` events in a state after `$7`. The ready ones are many, but each lane has them in order.
+fn first_in_state(state: State) -> String {
+    let name = serde_json::to_string(&state).unwrap_or_default().replace('"', "'");
+    let select = |narrowing| {
+        let (condition, filter) = (state.condition(), Filter::CONDITION);
+        format!(
+            "(SELECT id, seq, {name} AS state FROM {{outbox}} WHERE {condition} AND {filter} AND seq > $7 {narrowing} ORDER BY seq LIMIT $8)"
+        )
+    };
+    match state {
+        State::Ready => format!(
+            "(SELECT event.* FROM generate_series(0, 15) AS lane, LATERAL {} AS event)",
+            select("AND {lane} = lane")
+        ),
+        _ => select(""),
+    }
+}
+
+impl Listed {
+    fn new(stored: &Stored, row: &Row) -> Self {
+        let column = |offset| EVENT_COLUMNS + offset;
+        let time = |offset| row.get::<_, Option<SystemTime>>(column(offset)).map(unix_ms);
+        let state = serde_json::from_value(row.get::<_, &str>(column(5)).into()).unwrap_or(State::Ready);
+        Self {
+            event: Arc::default(),
+            state,
+            attempts: stored.event.attempts,
+            error: row.get::<_, Option<String>>(column(0)).map(|code| Failure { code, message: row.get(column(1)) }),
+            due_at: time(2).filter(|_| matches!(state, State::Scheduled | State::Retrying)),
+            delivered_at: time(3),
+            cursor: match state {
+                State::Delivered => format!("{}:{}:{}", row.get::<_, i64>(column(4)), stored.seq, stored.id),
+                _ => stored.seq.to_string(),
+            },
+        }
+    }
+}

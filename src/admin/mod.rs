@@ -1,0 +1,84 @@
+//! What an operator can ask of a table, and do to it. It needs no running relay, and is safe beside any number.
+
+mod actions;
+mod filter;
+mod list;
+mod settings;
+mod status;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::try_join;
+use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
+
+pub use status::status;
+
+use crate::error::{Code, Error, Result};
+use crate::postgres::{Connection, Database, Profile, migrate, schema};
+
+/// An action holds two, and a question may be asked meanwhile.
+pub const CONNECTIONS: usize = 3;
+const IDLE_LIFE: Duration = Duration::from_secs(5);
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Request {
+    Migrate {},
+    Status {},
+    List(list::Request),
+    Retry(actions::Retry),
+    Discard(actions::Selection),
+    Replay(actions::Selection),
+    Pause {},
+    Resume {},
+    Configure(settings::Changes),
+}
+
+pub struct Admin {
+    pub database: Database,
+    /// Actions take turns, or they could each hold one connection and wait for a second.
+    turn: tokio::sync::Mutex<()>,
+}
+
+impl Admin {
+    pub fn new(database: Database) -> Arc<Self> {
+        let admin = Arc::new(Self { database, turn: Default::default() });
+        let weak = Arc::downgrade(&admin);
+        tokio::spawn(async move {
+            while weak.upgrade().map(|admin| admin.database.close_idle(IDLE_LIFE)).is_some() {
+                tokio::time::sleep(IDLE_LIFE).await;
+            }
+        });
+        admin
+    }
+
+    pub async fn answer(&self, request: Request) -> Result<Box<RawValue>> {
+        let database = &self.database;
+        let acts = matches!(request, Request::Retry(_) | Request::Discard(_) | Request::Replay(_));
+        let _turn = if acts { Some(self.turn.lock().await) } else { None };
+        match request {
+            Request::Migrate {} => json(migrate::migrate(database).await?),
+            Request::Status {} => json(status(database).await?),
+            Request::List(request) => json(list::list(database, request).await?),
+            Request::Retry(request) => json(actions::retry(database, request).await?),
+            Request::Discard(selection) => json(actions::discard(database, selection).await?),
+            Request::Replay(selection) => json(actions::replay(database, selection).await?),
+            Request::Pause {} => json(settings::pause(database).await?),
+            Request::Resume {} => json(settings::resume(database).await?),
+            Request::Configure(changes) => json(settings::configure(database, changes).await?),
+        }
+    }
+}
+
+fn json(value: impl Serialize) -> Result<Box<RawValue>> {
+    to_raw_value(&value).map_err(|cause| Error::caused(Code::Internal, "An answer has no JSON form", cause))
+}
+
+/// Begins a transaction on a table whose schema this code can run on.
+async fn open(database: &Database) -> Result<Connection> {
+    let connection = database.connect(Profile::Operator).await?;
+    try_join!(connection.begin(), schema::verify(&connection, &database.table))?;
+    Ok(connection)
+}

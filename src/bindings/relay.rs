@@ -1,0 +1,75 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use napi::threadsafe_function::ThreadsafeFunctionCallMode;
+use napi_derive::napi;
+use serde::Serialize;
+
+use super::database::Database;
+use super::{Done, Listener, RUNTIME, from_json, reply, to_json};
+use crate::relay::{self, Monitor, Warning};
+use crate::sink::handler::{Calls, Request};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+enum Notification {
+    Warning(Warning),
+    Publish(Vec<Request>),
+}
+
+#[napi]
+pub struct Relay(Arc<relay::Relay>);
+
+#[napi]
+impl Relay {
+    #[napi(constructor, catch_unwind)]
+    pub fn new(database: &Database, config: String, listener: Listener) -> napi::Result<Self> {
+        let notify = Arc::new(move |notification: Notification| {
+            listener.call(to_json(&notification), ThreadsafeFunctionCallMode::NonBlocking);
+        });
+        let warn = notify.clone();
+        let monitor = Monitor::new(move |warning| warn(Notification::Warning(warning)));
+        let calls = Calls::new(move |requests| notify(Notification::Publish(requests)));
+        Ok(Self(relay::Relay::new(database.admin.database.clone(), from_json(&config)?, monitor, calls)?))
+    }
+
+    #[napi(catch_unwind)]
+    pub fn start(&self, interval_ms: u32, done: Done) {
+        let _runtime = RUNTIME.enter();
+        reply(done, self.0.clone().start(Duration::from_millis(interval_ms.into())));
+    }
+
+    #[napi(catch_unwind)]
+    pub fn stop(&self, timeout_ms: u32, done: Done) {
+        reply(done, self.0.stop(Duration::from_millis(timeout_ms.into())));
+    }
+
+    #[napi(catch_unwind)]
+    pub fn drain(&self, done: Done) {
+        let _runtime = RUNTIME.enter();
+        reply(done, self.0.clone().drain());
+    }
+
+    #[napi(catch_unwind)]
+    pub fn wake(&self, set_timers: bool) {
+        self.0.wake(set_timers);
+    }
+
+    #[napi(catch_unwind)]
+    pub fn health(&self) -> String {
+        to_json(&self.0.health())
+    }
+
+    #[napi(catch_unwind)]
+    pub fn answer(&self, answers: String) -> napi::Result<()> {
+        self.0.calls.answer(from_json(&answers)?);
+        Ok(())
+    }
+}
+
+/// Node finalises every object of a thread that ends, so a relay ends with its worker.
+impl Drop for Relay {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}

@@ -1,0 +1,145 @@
+//! Every failure has a code, and the code alone decides what the relay does about it and what the user is told to do.
+
+use std::fmt::{self, Display};
+use std::sync::Arc;
+
+use serde::Serialize;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum Code {
+    InvalidOption,
+    Closed,
+    SchemaMissing,
+    SchemaOutdated,
+    SchemaTooNew,
+    TableMismatch,
+    PermissionDenied,
+    DatabaseRefused,
+    DatabaseUnavailable,
+    DatabaseError,
+    BrokerRefused,
+    BrokerUnavailable,
+    BrokerBlocked,
+    Nacked,
+    Unroutable,
+    HandlerFailed,
+    Unsendable,
+    EventDead,
+    RelayEvicted,
+    StopTimeout,
+    Internal,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Policy {
+    /// Nobody's fault but the server's: back off and try again. No event is charged an attempt.
+    Outage,
+    /// Waiting cannot mend it, so `start` rejects. A running relay treats it as an outage, since a person can.
+    Setup,
+    /// One event is charged an attempt, and is tried again later.
+    Retry,
+    /// One event can never be sent as it is.
+    Dead,
+}
+
+impl Code {
+    /// The policy, and the advice that ends the message. Where there is none, it depends on the case.
+    fn response(self) -> (Policy, &'static str) {
+        use Policy::{Dead, Outage, Retry, Setup};
+        match self {
+            Self::InvalidOption | Self::Closed | Self::PermissionDenied => (Setup, ""),
+            Self::SchemaMissing => (Setup, "Run outbox.migrate() first, or check the schema and table options."),
+            Self::SchemaOutdated => (Setup, "Run outbox.migrate()."),
+            Self::SchemaTooNew => (Setup, "Upgrade pg-outbox-relay in this service."),
+            Self::TableMismatch => (Setup, "Alter the table, or give the outbox another name with the table option."),
+            Self::DatabaseRefused => (Setup, "Check the user, password, database name and TLS settings."),
+            Self::BrokerRefused => (Setup, "Check the user, password, permissions and TLS settings."),
+            Self::DatabaseUnavailable => (Outage, "Check that it is running and can be reached from here."),
+            Self::BrokerUnavailable => (Outage, "Events stay in the outbox until it is back."),
+            Self::BrokerBlocked => (Outage, "Free memory or disk on the broker; events stay in the outbox till then."),
+            Self::DatabaseError | Self::RelayEvicted => (Outage, ""),
+            Self::StopTimeout => (Outage, "What was not confirmed stays in the outbox, and may arrive twice."),
+            Self::Internal => (Outage, "This is a bug in pg-outbox-relay; please report it. No event is lost."),
+            Self::Nacked | Self::HandlerFailed => (Retry, ""),
+            Self::Unroutable => (
+                Retry,
+                "Bind a queue, or if the event needs no subscriber, set the sink's option \
+                 unroutable: { drop: [types] } or unroutable: 'drop'.",
+            ),
+            Self::Unsendable => (Dead, ""),
+            Self::EventDead => (Dead, "Use outbox.retry({ id }), which can also change it, or outbox.discard({ id })."),
+        }
+    }
+
+    pub fn name(self) -> String {
+        serde_json::to_value(self).ok().and_then(|name| name.as_str().map(str::to_owned)).unwrap_or_default()
+    }
+}
+
+/// Cheap to clone, since one failure may be the fate of a whole batch.
+#[derive(Clone, Debug)]
+pub struct Error {
+    pub code: Code,
+    /// What happened, without the advice and without a full stop. It never holds a payload or a password.
+    pub what: Arc<str>,
+    /// The server's or the library's own words.
+    pub cause: Option<Arc<str>>,
+}
+
+impl Error {
+    pub fn new(code: Code, what: impl Display) -> Self {
+        Self { code, what: what.to_string().into(), cause: None }
+    }
+
+    pub fn caused(code: Code, context: impl Display, cause: impl Display) -> Self {
+        let cause = cause.to_string();
+        Self { code, what: format!("{context}: {cause}").into(), cause: Some(cause.into()) }
+    }
+
+    pub fn policy(&self) -> Policy {
+        self.code.response().0
+    }
+
+    /// Whether the fault lies with one event, rather than with a server or the set-up.
+    pub fn blames_event(&self) -> bool {
+        matches!(self.policy(), Policy::Retry | Policy::Dead)
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let stop = if self.what.ends_with(['.', ';']) { "" } else { "." };
+        match self.code.response().1 {
+            "" => write!(f, "{}{stop}", self.what),
+            advice => write!(f, "{}{stop} {advice}", self.what),
+        }
+    }
+}
+
+/// An error and its sources on one line, since libraries often keep the useful part in a source.
+pub fn chain(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut line = String::new();
+    for text in std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string) {
+        if !line.contains(&text) {
+            line += if line.is_empty() { "" } else { ": " };
+            line += &text;
+        }
+    }
+    line
+}
+
+/// Somebody else's text, fit for one line of a log: cut short, with control characters spelt out.
+pub fn printable(text: &str, max_chars: usize) -> String {
+    let mut line = String::new();
+    for (count, char) in text.chars().enumerate() {
+        match char {
+            _ if count == max_chars => return line + "…",
+            _ if char.is_control() => line.extend(char.escape_default()),
+            _ => line.push(char),
+        }
+    }
+    line
+}

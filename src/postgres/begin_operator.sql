@@ -1,0 +1,5 @@
+BEGIN ISOLATION LEVEL READ COMMITTED;
+SET LOCAL statement_timeout = '300s';
+SET LOCAL lock_timeout = 0;
+SET LOCAL idle_in_transaction_session_timeout = '300s';
+SET LOCAL jit = off

@@ -1,0 +1,157 @@
+//! One pooled connection, on which every call has a deadline.
+//!
+//! A call sends its statement when it is first polled, so `try_join!` pipelines several into one round trip, in order.
+//! Dropping the connection with a transaction open closes it, which rolls back and frees its locks.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use deadpool::managed::Object;
+use futures_util::{TryStreamExt, try_join};
+use tokio::time::timeout;
+use tokio_postgres::types::ToSql;
+use tokio_postgres::{Client, Row};
+
+use super::errors::explain;
+use super::login::Manager;
+
+use super::{Lock, Param, Table};
+use crate::error::{Code, Error, Result};
+use crate::net::silence;
+
+#[derive(Clone, Copy)]
+pub enum Profile {
+    /// The relay's own statements: short, and each meant for one index.
+    Queue,
+    /// An operator's, which may have to scan the table.
+    Operator,
+    /// Building an index on a large table takes as long as it takes.
+    Migration,
+}
+
+impl Profile {
+    fn begin(self) -> &'static str {
+        match self {
+            Self::Queue => include_str!("begin_queue.sql"),
+            Self::Operator => include_str!("begin_operator.sql"),
+            Self::Migration => include_str!("begin_migration.sql"),
+        }
+    }
+
+    /// A second past the statement time-out that `begin` sets, so that a server that is there answers first.
+    fn deadline(self) -> Duration {
+        Duration::from_secs(match self {
+            Self::Queue => 11,
+            Self::Operator => 301,
+            Self::Migration => 24 * 3600,
+        })
+    }
+}
+
+pub struct Connection {
+    client: Option<Object<Manager>>,
+    table: Arc<Table>,
+    profile: Profile,
+    in_transaction: AtomicBool,
+}
+
+impl Connection {
+    pub(super) fn new(client: Object<Manager>, table: Arc<Table>, profile: Profile) -> Self {
+        Self { client: Some(client), table, profile, in_transaction: AtomicBool::new(false) }
+    }
+
+    pub async fn begin(&self) -> Result<()> {
+        self.in_transaction.store(true, Relaxed);
+        // A pooled connection may have died in silence, and must not take a long deadline to show it.
+        let sql = self.table.render(self.profile.begin());
+        self.within(Profile::Queue.deadline(), self.client().batch_execute(&sql)).await
+    }
+
+    pub async fn commit(&self) -> Result<()> {
+        self.script("COMMIT").await?;
+        self.in_transaction.store(false, Relaxed);
+        Ok(())
+    }
+
+    /// Runs `statements` in a transaction of their own, within one round trip. They must be sent on the first poll.
+    pub async fn transaction<T>(&self, statements: impl Future<Output = Result<T>>) -> Result<T> {
+        Ok(try_join!(self.begin(), statements, self.commit())?.1)
+    }
+
+    pub async fn script(&self, template: &str) -> Result<()> {
+        self.run(self.client().batch_execute(&self.table.render(template))).await
+    }
+
+    pub async fn query(&self, template: &str, params: &[&dyn Param]) -> Result<Vec<Row>> {
+        let mut rows = Vec::new();
+        self.for_each(template, params, |row| rows.push(row)).await.map(|_| rows)
+    }
+
+    pub async fn query_one(&self, template: &str, params: &[&dyn Param]) -> Result<Row> {
+        let row = self.query(template, params).await?.pop();
+        row.ok_or_else(|| Error::new(Code::Internal, "A query that always has a row had none"))
+    }
+
+    /// Resolves to the number of rows that were affected.
+    pub async fn execute(&self, template: &str, params: &[&dyn Param]) -> Result<u64> {
+        self.for_each(template, params, drop).await
+    }
+
+    /// Hands over each row as it arrives, so that the caller decides how much is held in memory.
+    pub async fn for_each(&self, template: &str, params: &[&dyn Param], mut each: impl FnMut(Row)) -> Result<u64> {
+        let sql = self.table.render(template);
+        let params: Vec<_> = params.iter().map(|&param| (param as &(dyn ToSql + Sync), param.sql_type())).collect();
+        self.run(async {
+            let mut rows = std::pin::pin!(self.client().query_typed_raw(&sql, params).await?);
+            while let Some(row) = rows.try_next().await? {
+                each(row);
+            }
+            Ok(rows.rows_affected().unwrap_or(0))
+        })
+        .await
+    }
+
+    /// Waits for the lock, and holds it until the transaction ends.
+    pub async fn lock(&self, lock: Lock) -> Result<()> {
+        self.execute("SELECT pg_advisory_xact_lock({lock} + $1)", &[&lock.number()]).await.map(drop)
+    }
+
+    pub async fn try_lock(&self, lock: Lock) -> Result<bool> {
+        Ok(self.query_one("SELECT pg_try_advisory_xact_lock({lock} + $1)", &[&lock.number()]).await?.get(0))
+    }
+
+    fn client(&self) -> &Client {
+        self.client.as_ref().expect("the client is taken only on drop")
+    }
+
+    async fn run<T>(&self, call: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T> {
+        self.within(self.profile.deadline(), call).await
+    }
+
+    async fn within<T>(
+        &self,
+        limit: Duration,
+        call: impl Future<Output = Result<T, tokio_postgres::Error>>,
+    ) -> Result<T> {
+        match timeout(limit, call).await {
+            Ok(answer) => answer.map_err(|error| explain(&error, &self.table)),
+            Err(_) => {
+                // What silenced this connection has most likely silenced the idle ones too.
+                if let Some(pool) = self.client.as_ref().and_then(Object::pool) {
+                    pool.retain(|_, _| false);
+                }
+                Err(Error::caused(Code::DatabaseUnavailable, "Lost the connection to PostgreSQL", silence(limit)))
+            }
+        }
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        if let Some(client) = self.client.take().filter(|_| *self.in_transaction.get_mut()) {
+            drop(Object::take(client));
+        }
+    }
+}

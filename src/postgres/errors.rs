@@ -1,0 +1,53 @@
+//! Gives PostgreSQL's errors their codes. Only the server's message is passed on: its detail can quote a row.
+
+use super::Table;
+use crate::error::{Code, Error, chain};
+use crate::tls;
+
+pub fn explain(error: &tokio_postgres::Error, table: &Table) -> Error {
+    let Some(answer) = error.as_db_error() else {
+        return Error::caused(Code::DatabaseUnavailable, "Lost the connection to PostgreSQL", chain(error));
+    };
+    let code = match answer.code().code() {
+        "42P01" | "3F000" => Code::SchemaMissing,
+        "42703" => Code::SchemaOutdated,
+        "42501" => return table.permission_denied(answer.message()),
+        // A standby, a session that was ended, a server that is full, starting or stopping.
+        "0A000" | "25006" | "25P03" => Code::DatabaseUnavailable,
+        state if ["08", "53", "57"].contains(&&state[..2]) => Code::DatabaseUnavailable,
+        _ => Code::DatabaseError,
+    };
+    Error::caused(code, "PostgreSQL", format_args!("{} ({})", answer.message(), answer.code().code()))
+}
+
+pub fn explain_login(server: &str, error: &tokio_postgres::Error) -> Error {
+    let (state, cause) = match error.as_db_error() {
+        Some(answer) => (answer.code().code(), answer.message().to_owned()),
+        None => ("", chain(error)),
+    };
+    // PgBouncer gives every error one state, and the driver's own errors have none.
+    const REFUSALS: [&str; 6] = [
+        "authentication",
+        "no such database",
+        "no such user",
+        "unsupported startup parameter",
+        "password missing",
+        "does not support TLS",
+    ];
+    let refused = refuses_login(state) || REFUSALS.iter().any(|sign| cause.contains(sign)) || tls::is_rejection(&cause);
+    if refused {
+        Error::caused(Code::DatabaseRefused, format_args!("Cannot log in to {server}"), cause)
+    } else {
+        Error::caused(Code::DatabaseUnavailable, format_args!("Cannot reach {server}"), cause)
+    }
+}
+
+/// Whether an SQLSTATE at login means a wrong user, password, database or setting.
+pub fn refuses_login(state: &str) -> bool {
+    ["28", "3D", "42", "22"].iter().any(|class| state.starts_with(class))
+}
+
+/// Whether a statement gave up waiting for a lock, or lost a deadlock, and may simply be run again.
+pub fn lost_lock_race(error: &Error) -> bool {
+    error.cause.as_ref().is_some_and(|cause| cause.ends_with("(55P03)") || cause.ends_with("(40P01)"))
+}

@@ -1,0 +1,1 @@
+UPDATE {meta} SET retention = interval '7 days';

@@ -1,0 +1,63 @@
+//! Connections to PostgreSQL, the names of the outbox's tables, and their schema.
+
+mod adoption;
+mod connection;
+mod errors;
+mod login;
+pub mod migrate;
+mod param;
+pub mod rows;
+pub mod schema;
+mod table;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use deadpool::managed::{Pool, PoolError};
+
+pub use connection::{Connection, Profile};
+pub use errors::refuses_login;
+pub use login::{Login, LoginHook, Server, Settings};
+pub use param::Param;
+pub use table::{LANES, Lock, Table};
+
+use crate::error::{Code, Error, Result};
+
+/// A few connections to the database that holds one outbox. Clones share them.
+#[derive(Clone)]
+pub struct Database {
+    pub table: Arc<Table>,
+    pool: Pool<login::Manager>,
+}
+
+impl Database {
+    pub fn new(server: Arc<Server>, table: Arc<Table>, max_connections: usize) -> Self {
+        let pool = Pool::builder(login::Manager(server)).max_size(max_connections).build();
+        Self { table, pool: pool.expect("a pool without time-outs needs no runtime") }
+    }
+
+    /// The same table, on connections of its own.
+    pub fn with_own_pool(&self, max_connections: usize) -> Self {
+        Self::new(self.server().clone(), self.table.clone(), max_connections)
+    }
+
+    pub fn server(&self) -> &Arc<Server> {
+        &self.pool.manager().0
+    }
+
+    pub async fn connect(&self, profile: Profile) -> Result<Connection> {
+        match self.pool.get().await {
+            Ok(client) => Ok(Connection::new(client, self.table.clone(), profile)),
+            Err(PoolError::Backend(error)) => Err(error),
+            Err(_) => Err(Error::new(Code::Closed, "The outbox was closed during the call")),
+        }
+    }
+
+    pub fn close_idle(&self, longer_than: Duration) {
+        self.pool.retain(|_, metrics| metrics.last_used() < longer_than);
+    }
+
+    pub fn close(&self) {
+        self.pool.close();
+    }
+}

@@ -1,0 +1,114 @@
+//! What a relay has open between a start and a stop, or for the length of a drain.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::time::Duration;
+
+use tokio::sync::{Mutex, Notify};
+use tokio::time::{Instant, timeout_at};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::dispatch::Dispatcher;
+use super::monitor::Monitor;
+use super::stragglers::Stragglers;
+use super::supervise::supervise;
+use crate::config::{RelayConfig, Rules};
+use crate::error::{Code, Error};
+use crate::postgres::Database;
+use crate::sink::Sink;
+use crate::source::polling::Scanner;
+
+/// How long a stopping relay goes on taking events. A large backlog is left to the next relay.
+const LAST_PASS: Duration = Duration::from_secs(2);
+/// Kept back from the time-out, for writing down what was confirmed.
+const SETTLING: Duration = Duration::from_millis(500);
+
+/// Rung by commits in this process. Rings that come before the poller looks are counted, not queued.
+#[derive(Default)]
+pub struct Alarm {
+    commits: AtomicU32,
+    set_timers: AtomicBool,
+    pub bell: Notify,
+}
+
+impl Alarm {
+    pub fn ring(&self, set_timers: bool) {
+        self.set_timers.fetch_or(set_timers, Relaxed);
+        if self.commits.fetch_add(1, Relaxed) == 0 {
+            self.bell.notify_one();
+        }
+    }
+
+    pub fn take(&self) -> (u32, bool) {
+        (self.commits.swap(0, Relaxed), self.set_timers.swap(false, Relaxed))
+    }
+}
+
+pub struct Run {
+    pub database: Database,
+    pub dispatcher: Dispatcher,
+    pub monitor: Arc<Monitor>,
+    pub rules: Rules,
+    pub batch_size: usize,
+    pub max_passes: usize,
+    pub scanner: Mutex<Scanner>,
+    pub stragglers: Arc<Stragglers>,
+    pub alarm: Alarm,
+    pub stopping: CancellationToken,
+    /// Ends every task of the run where it stands.
+    pub ended: CancellationToken,
+    /// The poller and any drains: what `stop` waits for.
+    pub deliveries: TaskTracker,
+}
+
+impl Run {
+    pub fn new(database: &Database, sink: Arc<dyn Sink>, monitor: Arc<Monitor>, config: &RelayConfig) -> Self {
+        let ended = CancellationToken::new();
+        Self {
+            database: database.with_own_pool(config.max_connections),
+            dispatcher: Dispatcher::new(sink),
+            monitor,
+            rules: config.rules,
+            batch_size: config.batch_size,
+            // One connection is left for surveys and chores.
+            max_passes: (config.max_connections - 1).max(1),
+            scanner: Mutex::default(),
+            stragglers: Arc::default(),
+            alarm: Alarm::default(),
+            stopping: ended.child_token(),
+            ended,
+            deliveries: TaskTracker::new(),
+        }
+    }
+
+    /// Runs a task until the run ends, and again whenever it panics.
+    pub async fn keep<F: Future<Output = ()>>(self: Arc<Self>, task: impl Fn(Arc<Self>) -> F) {
+        self.ended.run_until_cancelled(supervise(&self.monitor, || task(self.clone()))).await;
+    }
+
+    /// Winds down in three steps, each cut short if the deliveries end: start no more, wait no more, end.
+    pub async fn stop(&self, timeout: Duration) {
+        let began = Instant::now();
+        self.stopping.cancel();
+        self.deliveries.close();
+        let finished_by = async |limit| timeout_at(began + limit, self.deliveries.wait()).await.is_ok();
+
+        finished_by(LAST_PASS.min(timeout / 2)).await;
+        self.dispatcher.halt.cancel();
+        let in_time = finished_by(timeout - SETTLING.min(timeout / 4)).await;
+        self.dispatcher.abandon.cancel();
+        finished_by(timeout).await;
+        if !in_time && !timeout.is_zero() {
+            self.monitor.warn(&Error::new(Code::StopTimeout, "The relay stopped at its time-out, with work in flight"));
+        }
+        self.close().await;
+    }
+
+    pub async fn close(&self) {
+        self.ended.cancel();
+        self.database.close();
+        self.dispatcher.sink.close().await;
+    }
+}

@@ -1,0 +1,48 @@
+//! A panic is a bug, but it must cost the service no more than a warning.
+
+use std::panic::AssertUnwindSafe;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+
+use super::monitor::Monitor;
+use crate::error::{Code, Error, Result};
+
+const RESTART_DELAY: Duration = Duration::from_secs(1);
+
+/// Turns a panic into an error.
+pub async fn caught<T>(task: impl Future<Output = Result<T>>) -> Result<T> {
+    AssertUnwindSafe(task).catch_unwind().await.unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Err(Error::caused(Code::Internal, "A task panicked", text.unwrap_or("no message")))
+    })
+}
+
+/// Runs a task to its end, starting it afresh after each panic.
+pub async fn supervise<F: Future<Output = ()>>(monitor: &Monitor, mut task: impl FnMut() -> F) {
+    while let Err(panic) = caught(task().map(Ok)).await {
+        monitor.outage(&panic);
+        tokio::time::sleep(RESTART_DELAY).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_task_that_panics_is_reported_and_restarted() {
+        let (warn, warnings) = std::sync::mpsc::channel();
+        let monitor = Monitor::new(move |warning| warn.send(warning).unwrap());
+        let mut runs = 0;
+        supervise(&monitor, || {
+            runs += 1;
+            std::future::ready(runs).map(|run| assert!(run > 2, "run {run} fails"))
+        })
+        .await;
+
+        assert_eq!(runs, 3);
+        let warning = warnings.try_recv().unwrap();
+        assert!(warning.code == Code::Internal && warning.message.contains("run 1 fails"), "{}", warning.message);
+    }
+}

@@ -1,0 +1,217 @@
+//! The RabbitMQ sink.
+//!
+//! Events are sent in waves, one wave at a time on a channel. A crash or a lost connection before a confirm leaves
+//! the event's fate unknown; it is then sent again, and may arrive twice.
+
+mod message;
+mod wave;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use async_trait::async_trait;
+use lapin::Channel;
+use lapin::options::ConfirmSelectOptions;
+use lapin::types::ShortString;
+use parking_lot::Mutex;
+use serde::Deserialize;
+
+use self::message::Message;
+use self::wave::Fate;
+use super::address::Address;
+use super::{Parcel, Sink};
+use crate::amqp::{self, ACCESS_REFUSED, Cluster, Link, NOT_FOUND, Node, PRECONDITION_FAILED};
+use crate::error::{Code, Error, Result, printable};
+use crate::event::Event;
+
+#[derive(Clone, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Config {
+    nodes: Vec<Node>,
+    exchange: String,
+    routing_key: Address,
+    unroutable: Unroutable,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum Unroutable {
+    Retry,
+    Drop,
+    DropTypes(Vec<String>),
+}
+
+pub struct RabbitMq {
+    config: Config,
+    exchange: ShortString,
+    cluster: Cluster,
+    publisher: Mutex<Option<Arc<Publisher>>>,
+    connecting: tokio::sync::Mutex<()>,
+}
+
+/// One connection, and its channels that have no wave on them.
+struct Publisher {
+    link: Link,
+    idle: Mutex<Vec<Channel>>,
+    /// The largest body that the broker has taken. It does not tell clients its limit.
+    proven_bytes: AtomicUsize,
+}
+
+impl RabbitMq {
+    pub fn new(config: Config) -> Result<Self> {
+        let exchange = ShortString::try_new(config.exchange.clone());
+        let exchange = exchange.map_err(|cause| Error::caused(Code::InvalidOption, "The exchange's name", cause))?;
+        let cluster = Cluster::new(&config.nodes)?;
+        Ok(Self { config, exchange, cluster, publisher: Mutex::default(), connecting: Default::default() })
+    }
+
+    fn publisher(&self) -> Option<Arc<Publisher>> {
+        self.publisher.lock().clone().filter(|publisher| publisher.link.is_alive())
+    }
+
+    async fn connect(&self) -> Result<Arc<Publisher>> {
+        let _turn = self.connecting.lock().await;
+        if let Some(publisher) = self.publisher() {
+            return Ok(publisher);
+        }
+        self.publisher.lock().take();
+        let link = self.cluster.connect().await?;
+        link.ensure_exchange(&self.exchange).await.map_err(|error| amqp::explain(&link.name, &error))?;
+        let publisher = Arc::new(Publisher { link, idle: Mutex::default(), proven_bytes: AtomicUsize::new(1024) });
+        Ok(self.publisher.lock().insert(publisher).clone())
+    }
+
+    async fn send(&self, publisher: &Publisher, mut parcels: Vec<Parcel>) {
+        // A body over the limit closes the channel and leaves its neighbours in doubt, so the largest goes alone
+        // until one of its size has been taken.
+        let size = |parcel: &Parcel| parcel.event.body.bytes().len();
+        while let Some((largest, _)) = (parcels.iter().map(size).enumerate().max_by_key(|&(_, bytes)| bytes))
+            .filter(|&(_, bytes)| parcels.len() > 1 && bytes > publisher.proven_bytes.load(Relaxed))
+        {
+            self.send_together(publisher, vec![parcels.remove(largest)]).await;
+        }
+        for suspect in self.send_together(publisher, parcels).await {
+            self.send_together(publisher, vec![suspect]).await;
+        }
+    }
+
+    /// Resolves what it can. If the broker closed the channel over one of several messages, without saying which,
+    /// it returns those that may be to blame.
+    async fn send_together(&self, publisher: &Publisher, parcels: Vec<Parcel>) -> Vec<Parcel> {
+        let (mut sent, mut messages) = (Vec::with_capacity(parcels.len()), Vec::with_capacity(parcels.len()));
+        for parcel in parcels {
+            match Message::new(&parcel.event, self.config.routing_key.of(&parcel.event), publisher.link.frame_max()) {
+                Ok(message) => {
+                    sent.push(parcel);
+                    messages.push(message);
+                }
+                Err(error) => parcel.resolve(Err(error)),
+            }
+        }
+        let fates = match publisher.channel().await {
+            Ok(channel) => {
+                let fates = wave::send(&publisher.link, &channel, &self.exchange, messages).await;
+                publisher.idle.lock().push(channel);
+                fates
+            }
+            Err(error) => vec![Fate::Unknown(error); sent.len()],
+        };
+
+        let (alone, mut suspects) = (sent.len() == 1, Vec::new());
+        for (parcel, fate) in sent.into_iter().zip(fates) {
+            if !matches!(fate, Fate::Unknown(_)) {
+                publisher.proven_bytes.fetch_max(parcel.event.body.bytes().len(), Relaxed);
+            }
+            match self.judge(&publisher.link, &parcel.event, &fate) {
+                Err(error) if matches!(fate, Fate::Unknown(_)) && error.blames_event() && !alone => {
+                    suspects.push(parcel)
+                }
+                outcome => parcel.resolve(outcome),
+            }
+        }
+        suspects
+    }
+
+    fn judge(&self, link: &Link, event: &Event, fate: &Fate) -> Result<()> {
+        let error = match fate {
+            Fate::Confirmed => return Ok(()),
+            Fate::Nacked => return Err(Error::new(Code::Nacked, "RabbitMQ nacked it; a queue may be full or down")),
+            Fate::Returned => return self.unroutable(event),
+            Fate::Unknown(error) => error,
+        };
+        Err(match amqp::reply(error) {
+            Some((PRECONDITION_FAILED, words)) => {
+                Error::caused(Code::Unsendable, "RabbitMQ refused it", printable(words, 255))
+            }
+            // Topic permissions are per routing key; any other refusal is of all events alike.
+            Some((ACCESS_REFUSED, words)) if words.contains("to topic '") => {
+                Error::caused(Code::Nacked, "RabbitMQ refused it", printable(words, 255))
+            }
+            Some((NOT_FOUND, words)) => {
+                // The next connection declares it again.
+                link.sever();
+                Error::caused(Code::BrokerUnavailable, format_args!("The exchange is gone from {}", link.name), words)
+            }
+            _ => amqp::explain(&link.name, error),
+        })
+    }
+
+    fn unroutable(&self, event: &Event) -> Result<()> {
+        match &self.config.unroutable {
+            Unroutable::Drop => Ok(()),
+            Unroutable::DropTypes(types) if types.contains(&event.kind) => Ok(()),
+            Unroutable::DropTypes(_) | Unroutable::Retry => {
+                let (key, exchange) = (self.config.routing_key.of(event), &self.config.exchange);
+                let what = format!("no queue is bound to the exchange {exchange:?} for the routing key {key:?}");
+                Err(Error::new(Code::Unroutable, what))
+            }
+        }
+    }
+}
+
+impl Publisher {
+    async fn channel(&self) -> lapin::Result<Channel> {
+        while let Some(channel) = self.idle.lock().pop() {
+            if channel.status().connected() {
+                return Ok(channel);
+            }
+        }
+        let channel = self.link.channel().await?;
+        self.link.call(channel.confirm_select(ConfirmSelectOptions::default())).await?;
+        Ok(channel)
+    }
+}
+
+#[async_trait]
+impl Sink for RabbitMq {
+    async fn ready(&self) -> Result<()> {
+        let link = &self.connect().await?.link;
+        if link.is_blocked() {
+            return Err(Error::new(
+                Code::BrokerBlocked,
+                format!("{} has a resource alarm, and takes no messages", link.name),
+            ));
+        }
+        Ok(())
+    }
+
+    fn publish(self: Arc<Self>, parcels: Vec<Parcel>) {
+        let Some(publisher) = self.publisher() else {
+            let lost = Error::new(Code::BrokerUnavailable, "Lost the connection to RabbitMQ");
+            return parcels.into_iter().for_each(|parcel| parcel.resolve(Err(lost.clone())));
+        };
+        tokio::spawn(async move { self.send(&publisher, parcels).await });
+    }
+
+    fn capacity(&self) -> usize {
+        8192
+    }
+
+    async fn close(&self) {
+        let publisher = self.publisher.lock().take();
+        if let Some(publisher) = publisher {
+            publisher.link.close().await;
+        }
+    }
+}

@@ -1,0 +1,14 @@
+-- Of the lanes $1, locks the first $4 that are free and have an event between their floor ($2) and $3.
+-- The next statement is already on its way, so it finds them in a setting.
+WITH head AS MATERIALIZED (
+  SELECT lane, (SELECT seq FROM {outbox} WHERE {ready} AND {lane} = lane AND seq > $2[lane + 1] ORDER BY seq LIMIT 1)
+  FROM unnest($1) AS lane
+)
+SELECT
+  ARRAY(SELECT seq FROM head),
+  set_config('pg_outbox_relay.lanes', ARRAY(
+    SELECT lane FROM head WHERE CASE WHEN seq <= $3 AND NOT paused THEN pg_try_advisory_xact_lock({lock} + lane) END LIMIT $4
+  )::text, true)::int4[],
+  paused, retention = interval '0', pg_backend_pid(),
+  concat(pg_postmaster_start_time(), pg_relation_filenode({regclass}))
+FROM {meta}

@@ -1,0 +1,108 @@
+//! The second half of a pass: writing down what became of each event.
+
+use std::time::Duration;
+
+use futures_util::future::try_join5;
+use uuid::Uuid;
+
+use crate::error::{Error, Result};
+use crate::postgres::rows::Stored;
+use crate::postgres::{Connection, Param};
+
+/// How long other relays keep off an event that was still in flight when its pass ended. It is renewed while it is.
+pub const LEASE: Duration = Duration::from_secs(4);
+
+/// `parks` says that the event heads a waiting line, so that its aggregate's later events stay behind it.
+#[derive(Clone, Debug)]
+pub enum Verdict {
+    Delivered,
+    /// Joins the end of its aggregate's waiting line.
+    Wait,
+    Retry {
+        after: Duration,
+        error: Error,
+        parks: bool,
+    },
+    Dead {
+        error: Error,
+        parks: bool,
+    },
+    Lease {
+        parks: bool,
+    },
+}
+
+/// The columns of `mark_failed.sql`.
+#[derive(Default)]
+struct Failures {
+    ids: Vec<Uuid>,
+    attempts: Vec<i32>,
+    parks: Vec<bool>,
+    delays: Vec<Option<i64>>,
+    codes: Vec<Option<String>>,
+    messages: Vec<Option<String>>,
+}
+
+impl Failures {
+    fn push(&mut self, row: &Stored, parks: bool, delay: Option<Duration>, error: Option<&Error>) {
+        self.ids.push(row.id);
+        self.attempts.push(row.event.attempts as i32);
+        self.parks.push(parks);
+        self.delays.push(delay.map(|delay| delay.as_millis() as i64));
+        self.codes.push(error.map(|error| error.code.name()));
+        self.messages.push(error.map(|error| error.what.to_string()));
+    }
+}
+
+/// Applies the verdicts and commits, in one round trip. The caller holds the rows' lanes.
+pub async fn settle(connection: &Connection, verdicts: &[(&Stored, Verdict)], delete_delivered: bool) -> Result<()> {
+    let (mut delivered, mut waiting, mut failures) = (Vec::new(), Vec::new(), Failures::default());
+    for (row, verdict) in verdicts {
+        match verdict {
+            Verdict::Delivered => delivered.push(row.id),
+            Verdict::Wait => waiting.push(row.id),
+            Verdict::Retry { after, error, parks } => failures.push(row, *parks, Some(*after), Some(error)),
+            Verdict::Dead { error, parks } => failures.push(row, *parks, None, Some(error)),
+            Verdict::Lease { parks } => failures.push(row, *parks, Some(LEASE), None),
+        }
+    }
+    let mut lines: Vec<i64> = verdicts.iter().filter(|(row, _)| row.parked).map(|(row, _)| row.key).collect();
+    lines.sort_unstable();
+    lines.dedup();
+
+    let mark_delivered = match delete_delivered {
+        true => "DELETE FROM {outbox} WHERE id = ANY($1)",
+        false => {
+            "UPDATE {outbox} SET processed_at = statement_timestamp(), parked = false, retry_at = NULL WHERE id = ANY($1)"
+        }
+    };
+    let Failures { ids, attempts, parks, delays, codes, messages } = &failures;
+    let run = async |sql, rows: usize, params: &[&dyn Param]| match rows {
+        0 => Ok(0),
+        _ => connection.execute(sql, params).await,
+    };
+
+    try_join5(
+        run(mark_delivered, delivered.len(), &[&delivered]),
+        run("UPDATE {outbox} SET parked = true WHERE id = ANY($1)", waiting.len(), &[&waiting]),
+        run(include_str!("mark_failed.sql"), ids.len(), &[ids, attempts, parks, delays, codes, messages]),
+        revive(connection, lines),
+        connection.commit(),
+    )
+    .await
+    .map(drop)
+}
+
+/// Lets each of these aggregates' waiting lines go on, if nothing holds it up any more.
+pub async fn revive(connection: &Connection, keys: Vec<i64>) -> Result<()> {
+    if keys.is_empty() {
+        return Ok(());
+    }
+    connection.execute(include_str!("revive.sql"), &[&keys]).await.map(drop)
+}
+
+pub async fn renew_leases(connection: &Connection, rows: &[Stored]) -> Result<()> {
+    let (ids, attempts): (Vec<Uuid>, Vec<i32>) = rows.iter().map(|row| (row.id, row.event.attempts as i32)).unzip();
+    let params: [&dyn Param; 3] = [&ids, &attempts, &(LEASE.as_millis() as i64)];
+    connection.transaction(connection.execute(include_str!("renew_leases.sql"), &params)).await.map(drop)
+}

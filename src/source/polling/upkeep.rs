@@ -1,0 +1,114 @@
+//! The statements that keep the queue in order, apart from passes. Each is one short transaction.
+
+use std::time::{Duration, SystemTime};
+
+use futures_util::future::{try_join, try_join3};
+use futures_util::try_join;
+
+use super::requeue::requeue;
+use super::{Lanes, revive};
+use crate::error::{Code, Error, Result};
+use crate::postgres::{Database, Lock, Profile, schema};
+
+const BATCH: i64 = 1000;
+
+/// Checks, before anything is sent, that what is sent can also be marked as delivered.
+pub async fn verify(database: &Database) -> Result<()> {
+    let connection = database.connect(Profile::Queue).await?;
+    try_join!(connection.begin(), schema::verify(&connection, &database.table))?;
+    let rights = "SELECT FROM {meta} WHERE has_table_privilege({regclass}, 'SELECT') AND has_table_privilege({regclass}, 'UPDATE')
+                  AND (retention IS NULL OR has_table_privilege({regclass}, 'DELETE'))";
+    match try_join!(connection.execute(rights, &[]), connection.commit())? {
+        (0, ()) => Err(database.table.permission_denied("this role may not read, update and delete events")),
+        _ => Ok(()),
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Survey {
+    pub next_retry: Option<Duration>,
+    pub next_scheduled: Option<Duration>,
+    pub paused: bool,
+}
+
+pub async fn survey(database: &Database) -> Result<Survey> {
+    let connection = database.connect(Profile::Queue).await?;
+    let Some(row) = connection.transaction(connection.query(include_str!("survey.sql"), &[])).await?.pop() else {
+        drop(connection);
+        return verify(database).await.map(|()| Survey::default());
+    };
+    schema::check_versions(&database.table, row.get(3), row.get(4))?;
+    let wait = |column| row.get::<_, Option<i64>>(column).map(|ms| Duration::from_millis(ms.unsigned_abs()));
+    Ok(Survey { next_retry: wait(0), next_scheduled: wait(1), paused: row.get(2) })
+}
+
+/// The highest number of any ready event, and the server's time.
+pub async fn ceiling(database: &Database) -> Result<(i64, SystemTime)> {
+    let connection = database.connect(Profile::Queue).await?;
+    let row = connection.transaction(connection.query_one(include_str!("ceiling.sql"), &[&Lanes::ALL.from(0)])).await?;
+    Ok((row.get(0), row.get(1)))
+}
+
+/// Moves a batch of scheduled events that are due to the end of the order. Resolves to whether more may be due.
+pub async fn promote(database: &Database) -> Result<bool> {
+    let connection = database.connect(Profile::Queue).await?;
+    let due = "SELECT id FROM {outbox} WHERE {scheduled} AND deliver_at <= now() ORDER BY deliver_at, seq LIMIT $1 FOR UPDATE";
+    let (_, (), due) =
+        try_join!(connection.begin(), connection.lock(Lock::Schedule), connection.query(due, &[&BATCH]))?;
+    let update = "UPDATE {outbox} SET seq = DEFAULT, queued_at = greatest(deliver_at, created_at), deliver_at = NULL
+                  WHERE id = ANY($1) RETURNING id, seq";
+    let promoted = requeue(&connection, update, due.iter().map(|row| row.get(0)).collect()).await?;
+    connection.commit().await.map(|()| promoted == BATCH as u64)
+}
+
+/// Frees those of the lanes that a frozen relay holds. That is reported, as the error of the result.
+pub async fn evict(database: &Database, lanes: Lanes) -> Result<Option<Error>> {
+    let connection = database.connect(Profile::Queue).await?;
+    let ended = connection.transaction(connection.execute(include_str!("evict.sql"), &[&lanes.from(0)])).await?;
+    let what = "Another relay was frozen in the middle of a pass, so its session was ended and its events taken over";
+    Ok((ended > 0).then(|| Error::new(Code::RelayEvicted, what)))
+}
+
+/// Mends what an UPDATE or DELETE by hand can break. Resolves to whether the floors are wrong.
+pub async fn sweep(database: &Database, floors: Vec<i64>) -> Result<bool> {
+    let connection = database.connect(Profile::Queue).await?;
+
+    let (_, strays) =
+        try_join(connection.begin(), connection.query_one(include_str!("strays.sql"), &[&floors])).await?;
+    try_join!(revive(&connection, strays.get(1)), connection.commit())?;
+    Ok(strays.get(0))
+}
+
+/// Deletes delivered events, a batch at a time.
+#[derive(Default)]
+pub struct Purge {
+    /// In place of the table's retention.
+    pub older_than_ms: Option<i64>,
+    pub deleted: u64,
+    reached: Option<SystemTime>,
+}
+
+impl Purge {
+    /// Resolves to whether there may be more. If another relay is purging, there is none for this one.
+    pub async fn next_batch(&mut self, database: &Database) -> Result<bool> {
+        let connection = database.connect(Profile::Queue).await?;
+        // With no retention, the role needs no right to delete.
+        let turn = "SELECT FROM {meta} WHERE retention IS NOT NULL OR $1 IS NOT NULL";
+
+        let (_, wanted, locked) = try_join3(
+            connection.begin(),
+            connection.execute(turn, &[&self.older_than_ms]),
+            connection.try_lock(Lock::History),
+        )
+        .await?;
+        let mut deleted = 0i64;
+        if wanted > 0 && locked {
+            let row =
+                connection.query_one(include_str!("purge.sql"), &[&self.reached, &BATCH, &self.older_than_ms]).await?;
+            (deleted, self.reached) = (row.get(0), row.get(1));
+        }
+        connection.commit().await?;
+        self.deleted += deleted.unsigned_abs();
+        Ok(deleted == BATCH)
+    }
+}
