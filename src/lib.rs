@@ -16,6 +16,11 @@ mod sink;
 mod source;
 mod tls;
 
+/// An event is a dozen small allocations, made on one thread and freed on another. glibc's allocator spends a third
+/// of the relay's time on that.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Property tests run the same cases every time.
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

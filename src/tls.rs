@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use openssl::pkcs12::Pkcs12;
 use openssl::pkey::PKey;
-use openssl::ssl::{SslConnector, SslConnectorBuilder, SslMethod, SslVerifyMode};
+use openssl::ssl::{SslConnector, SslMethod, SslVerifyMode};
 use openssl::x509::X509;
 use openssl::x509::store::X509StoreBuilder;
 use serde::Deserialize;
@@ -33,12 +33,14 @@ pub enum Verify {
 }
 
 impl TlsSettings {
-    pub fn connector(&self) -> Result<SslConnectorBuilder> {
-        self.build().map_err(|cause| Error::caused(Code::InvalidOption, "The TLS settings cannot be used", cause))
+    /// `alpn` is the protocols to offer, each after its length.
+    pub fn connector(&self, alpn: &[u8]) -> Result<SslConnector> {
+        self.build(alpn).map_err(|cause| Error::caused(Code::InvalidOption, "The TLS settings cannot be used", cause))
     }
 
-    fn build(&self) -> Result<SslConnectorBuilder, Box<dyn std::error::Error>> {
+    fn build(&self, alpn: &[u8]) -> Result<SslConnector, Box<dyn std::error::Error>> {
         let mut builder = SslConnector::builder(SslMethod::tls_client())?;
+        builder.set_alpn_protos(alpn)?;
 
         let authorities = X509::stack_from_pem(self.ca.as_bytes())?;
         if authorities.is_empty() && self.verify != Verify::Nothing {
@@ -73,7 +75,7 @@ impl TlsSettings {
             }),
             Verify::ChainAndName => {}
         }
-        Ok(builder)
+        Ok(builder.build())
     }
 }
 

@@ -45,10 +45,7 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn new(nodes: &[Node]) -> Result<Self> {
-        let secured = |node: &Node| {
-            let connector = node.tls.as_ref().map(TlsSettings::connector).transpose()?;
-            Ok((node.clone(), connector.map(|builder| builder.build())))
-        };
+        let secured = |node: &Node| Ok((node.clone(), node.tls.as_ref().map(|tls| tls.connector(b"")).transpose()?));
         Ok(Self { nodes: nodes.iter().map(secured).collect::<Result<_>>()?, next: AtomicUsize::new(0) })
     }
 

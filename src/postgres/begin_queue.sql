@@ -13,4 +13,5 @@ SET LOCAL synchronous_commit = off;
 SET LOCAL enable_seqscan = off;
 SET LOCAL enable_bitmapscan = off;
 SET LOCAL enable_sort = off;
+SET LOCAL plan_cache_mode = force_generic_plan;
 SET LOCAL jit = off

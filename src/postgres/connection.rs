@@ -3,6 +3,7 @@
 //! A call sends its statement when it is first polled, so `try_join!` pipelines several into one round trip, in order.
 //! Dropping the connection with a transaction open closes it, which rolls back and frees its locks.
 
+use std::iter::zip;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,19 +12,19 @@ use std::time::Duration;
 use deadpool::managed::Object;
 use futures_util::{TryStreamExt, try_join};
 use tokio::time::timeout;
+use tokio_postgres::Row;
 use tokio_postgres::types::ToSql;
-use tokio_postgres::{Client, Row};
 
 use super::errors::explain;
-use super::login::Manager;
+use super::session::{Manager, Session};
 
 use super::{Lock, Param, Table};
 use crate::error::{Code, Error, Result};
 use crate::net::silence;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Profile {
-    /// The relay's own statements: short, and each meant for one index.
+    /// The relay's own statements: short, each meant for one index, and prepared where the connection allows it.
     Queue,
     /// An operator's, which may have to scan the table.
     Operator,
@@ -51,22 +52,22 @@ impl Profile {
 }
 
 pub struct Connection {
-    client: Option<Object<Manager>>,
+    session: Option<Object<Manager>>,
     table: Arc<Table>,
     profile: Profile,
     in_transaction: AtomicBool,
 }
 
 impl Connection {
-    pub(super) fn new(client: Object<Manager>, table: Arc<Table>, profile: Profile) -> Self {
-        Self { client: Some(client), table, profile, in_transaction: AtomicBool::new(false) }
+    pub(super) fn new(session: Object<Manager>, table: Arc<Table>, profile: Profile) -> Self {
+        Self { session: Some(session), table, profile, in_transaction: AtomicBool::new(false) }
     }
 
     pub async fn begin(&self) -> Result<()> {
         self.in_transaction.store(true, Relaxed);
         // A pooled connection may have died in silence, and must not take a long deadline to show it.
         let sql = self.table.render(self.profile.begin());
-        self.within(Profile::Queue.deadline(), self.client().batch_execute(&sql)).await
+        self.within(Profile::Queue.deadline(), self.session().client.batch_execute(&sql)).await
     }
 
     pub async fn commit(&self) -> Result<()> {
@@ -81,7 +82,7 @@ impl Connection {
     }
 
     pub async fn script(&self, template: &str) -> Result<()> {
-        self.run(self.client().batch_execute(&self.table.render(template))).await
+        self.run(self.session().client.batch_execute(&self.table.render(template))).await
     }
 
     pub async fn query(&self, template: &str, params: &[&dyn Param]) -> Result<Vec<Row>> {
@@ -101,12 +102,24 @@ impl Connection {
 
     /// Hands over each row as it arrives, so that the caller decides how much is held in memory.
     pub async fn for_each(&self, template: &str, params: &[&dyn Param], mut each: impl FnMut(Row)) -> Result<u64> {
-        let sql = self.table.render(template);
-        let params: Vec<_> = params.iter().map(|&param| (param as &(dyn ToSql + Sync), param.sql_type())).collect();
+        let Session { client, prepared } = self.session();
+        let prepared = prepared.as_ref().filter(|_| self.profile == Profile::Queue);
+        let statement = prepared.and_then(|prepared| prepared.lock().get(template).cloned());
+        let types: Vec<_> = params.iter().map(|param| param.sql_type()).collect();
+        let values: Vec<_> = params.iter().map(|&param| param as &(dyn ToSql + Sync)).collect();
         self.run(async {
-            let mut rows = std::pin::pin!(self.client().query_typed_raw(&sql, params).await?);
+            let mut rows = std::pin::pin!(match &statement {
+                Some(statement) => client.query_raw(statement, values).await?,
+                None => client.query_typed_raw(&self.table.render(template), zip(values, types.clone())).await?,
+            });
             while let Some(row) = rows.try_next().await? {
                 each(row);
+            }
+            // Only afterwards, since waiting for it would have let the statements that follow overtake this one.
+            if let (Some(prepared), None) = (prepared, statement)
+                && let Ok(statement) = client.prepare_typed(&self.table.render(template), &types).await
+            {
+                prepared.lock().insert(template.to_owned(), statement);
             }
             Ok(rows.rows_affected().unwrap_or(0))
         })
@@ -122,8 +135,8 @@ impl Connection {
         Ok(self.query_one("SELECT pg_try_advisory_xact_lock({lock} + $1)", &[&lock.number()]).await?.get(0))
     }
 
-    fn client(&self) -> &Client {
-        self.client.as_ref().expect("the client is taken only on drop")
+    fn session(&self) -> &Session {
+        self.session.as_ref().expect("the session is taken only on drop")
     }
 
     async fn run<T>(&self, call: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T> {
@@ -139,7 +152,7 @@ impl Connection {
             Ok(answer) => answer.map_err(|error| explain(&error, &self.table)),
             Err(_) => {
                 // What silenced this connection has most likely silenced the idle ones too.
-                if let Some(pool) = self.client.as_ref().and_then(Object::pool) {
+                if let Some(pool) = self.session.as_ref().and_then(Object::pool) {
                     pool.retain(|_, _| false);
                 }
                 Err(Error::caused(Code::DatabaseUnavailable, "Lost the connection to PostgreSQL", silence(limit)))
@@ -150,8 +163,8 @@ impl Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        if let Some(client) = self.client.take().filter(|_| *self.in_transaction.get_mut()) {
-            drop(Object::take(client));
+        if let Some(session) = self.session.take().filter(|_| *self.in_transaction.get_mut()) {
+            drop(Object::take(session));
         }
     }
 }

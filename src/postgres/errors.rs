@@ -20,11 +20,7 @@ pub fn explain(error: &tokio_postgres::Error, table: &Table) -> Error {
     Error::caused(code, "PostgreSQL", format_args!("{} ({})", answer.message(), answer.code().code()))
 }
 
-pub fn explain_login(server: &str, error: &tokio_postgres::Error) -> Error {
-    let (state, cause) = match error.as_db_error() {
-        Some(answer) => (answer.code().code(), answer.message().to_owned()),
-        None => ("", chain(error)),
-    };
+pub fn explain_login(server: &str, state: &str, cause: String) -> Error {
     // PgBouncer gives every error one state, and the driver's own errors have none.
     const REFUSALS: [&str; 6] = [
         "authentication",

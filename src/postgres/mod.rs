@@ -3,11 +3,12 @@
 mod adoption;
 mod connection;
 mod errors;
-mod login;
 pub mod migrate;
 mod param;
 pub mod rows;
 pub mod schema;
+mod server;
+mod session;
 mod table;
 
 use std::sync::Arc;
@@ -17,8 +18,8 @@ use deadpool::managed::{Pool, PoolError};
 
 pub use connection::{Connection, Profile};
 pub use errors::refuses_login;
-pub use login::{Login, LoginHook, Server, Settings};
 pub use param::Param;
+pub use server::{Login, LoginHook, Server, Settings};
 pub use table::{LANES, Lock, Table};
 
 use crate::error::{Code, Error, Result};
@@ -27,12 +28,12 @@ use crate::error::{Code, Error, Result};
 #[derive(Clone)]
 pub struct Database {
     pub table: Arc<Table>,
-    pool: Pool<login::Manager>,
+    pool: Pool<session::Manager>,
 }
 
 impl Database {
     pub fn new(server: Arc<Server>, table: Arc<Table>, max_connections: usize) -> Self {
-        let pool = Pool::builder(login::Manager(server)).max_size(max_connections).build();
+        let pool = Pool::builder(session::Manager(server)).max_size(max_connections).build();
         Self { table, pool: pool.expect("a pool without time-outs needs no runtime") }
     }
 

@@ -3,8 +3,7 @@ use std::time::SystemTime;
 use tokio_postgres::types::{ToSql, Type};
 use uuid::Uuid;
 
-/// A value that knows its SQL type, so that a statement needs no round trip to be prepared. That also lets it pass
-/// through a pooler that has no prepared statements.
+/// A value that knows its SQL type, so that a statement can be sent without being prepared first, as a pooler needs.
 pub trait Param: ToSql + Sync {
     fn sql_type(&self) -> Type;
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use futures_util::future::try_join5;
+use futures_util::future::{try_join, try_join5};
 use uuid::Uuid;
 
 use crate::error::{Error, Result};
@@ -52,6 +52,20 @@ impl Failures {
         self.codes.push(error.map(|error| error.code.name()));
         self.messages.push(error.map(|error| error.what.to_string()));
     }
+
+    async fn write(&self, connection: &Connection) -> Result<()> {
+        let Self { ids, attempts, parks, delays, codes, messages } = self;
+        if ids.is_empty() {
+            return Ok(());
+        }
+        try_join(
+            // A planner that thinks the table is empty would compare every row with every verdict.
+            connection.script("SET LOCAL enable_nestloop = off"),
+            connection.execute(include_str!("mark_failed.sql"), &[ids, attempts, parks, delays, codes, messages]),
+        )
+        .await
+        .map(drop)
+    }
 }
 
 /// Applies the verdicts and commits, in one round trip. The caller holds the rows' lanes.
@@ -76,16 +90,12 @@ pub async fn settle(connection: &Connection, verdicts: &[(&Stored, Verdict)], de
             "UPDATE {outbox} SET processed_at = statement_timestamp(), parked = false, retry_at = NULL WHERE id = ANY($1)"
         }
     };
-    let Failures { ids, attempts, parks, delays, codes, messages } = &failures;
-    let run = async |sql, rows: usize, params: &[&dyn Param]| match rows {
-        0 => Ok(0),
-        _ => connection.execute(sql, params).await,
-    };
 
+    let mark = async |sql, ids: Vec<Uuid>| if ids.is_empty() { Ok(0) } else { connection.execute(sql, &[&ids]).await };
     try_join5(
-        run(mark_delivered, delivered.len(), &[&delivered]),
-        run("UPDATE {outbox} SET parked = true WHERE id = ANY($1)", waiting.len(), &[&waiting]),
-        run(include_str!("mark_failed.sql"), ids.len(), &[ids, attempts, parks, delays, codes, messages]),
+        mark(mark_delivered, delivered),
+        mark("UPDATE {outbox} SET parked = true WHERE id = ANY($1)", waiting),
+        failures.write(connection),
         revive(connection, lines),
         connection.commit(),
     )
