@@ -1,0 +1,60 @@
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { emptyDatabase, event, migratedOutbox } from './support/fixture.mjs';
+import { runNode, startNode } from './support/node-script.mjs';
+import { until } from './support/until.mjs';
+
+const AMQP_URL = process.env.TEST_AMQP_URL;
+
+const DEMO_ARRIVALS = [
+  'order 1: OrderCreated',
+  'order 2: OrderCreated',
+  'order 4: OrderCreated',
+  'order 4: OrderPaid',
+  'order 4: OrderShipped',
+];
+
+async function runQuickStart(t) {
+  const { url, sql } = await emptyDatabase(t);
+  const { stderr } = await runNode(t, ['examples/quick-start.mjs'], { DATABASE_URL: url, AMQP_URL });
+  const rows = await sql(`SELECT processed_at IS NOT NULL AS delivered
+    FROM outbox JOIN orders ON aggregate_id = orders.id::text`);
+  return { stderr, rows };
+}
+
+async function runDemo(t, env) {
+  const { stdout, stderr } = await runNode(t, ['examples/demo.mjs'], env);
+  assert.equal(stderr, '');
+  assert.match(stdout, /ROLLBACK +order 3/);
+  assert.deepEqual(stdout.match(/(?<=received +)order \d: \w+/g), DEMO_ARRIVALS);
+  return stdout;
+}
+
+test('with nobody subscribed, the quick start says so and keeps its event', async (t) => {
+  const { stderr, rows } = await runQuickStart(t);
+  assert.match(stderr, /UNROUTABLE.*OrderCreated/);
+  assert.deepEqual(rows, [{ delivered: false }]);
+});
+
+test('the quick start delivers its event to the subscriber, and both exit', async (t) => {
+  const subscriber = startNode(t, ['examples/subscriber.mjs'], { AMQP_URL });
+  await Promise.race([subscriber.exited, until(() => subscriber.output.stdout.includes('Waiting'))]);
+
+  assert.deepEqual(await runQuickStart(t), { stderr: '', rows: [{ delivered: true }] });
+  assert.match((await subscriber.exited).stdout, /^OrderCreated {"total":42}$/m);
+});
+
+test('the demo needs no server', async (t) => {
+  assert.match(await runDemo(t, {}), /embedded.*\n.*handler/);
+});
+
+test('the demo uses the servers that it is given, and leaves the database as it found it', async (t) => {
+  const { url, sql, commit, outbox } = await migratedOutbox(t);
+  await commit(event('real', 1));
+  const schemas = () => sql('SELECT nspname FROM pg_namespace ORDER BY 1');
+  const before = await schemas();
+
+  assert.match(await runDemo(t, { DATABASE_URL: url, AMQP_URL }), /PostgreSQL at.*\n.*RabbitMQ at/);
+  assert.deepEqual(await schemas(), before);
+  assert.equal((await outbox.status()).pending, 1);
+});
