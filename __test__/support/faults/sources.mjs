@@ -1,0 +1,26 @@
+// Every source that the fault suite runs on. `open(t, database)` gets an `emptyDatabase`, and resolves to:
+// - `options`, for the relays;
+// - `write(client, events)`, which inserts `{ id, aggregate, n }` events in the client's transaction;
+// - optionally `isDrained()`, if the source can tell that it has nothing left;
+// - optionally `faults` of its own, as in catalogue.mjs.
+
+import { event, openOutbox } from '../fixture.mjs';
+
+export const sources = [{ name: 'polling', open: outboxTable({}) }];
+
+/** A source that reads the table that `migrate` makes. */
+function outboxTable(options) {
+  return async (t, { pool }) => {
+    const { outbox } = openOutbox(t, { pool });
+    await outbox.migrate();
+    const toEvent = ({ id, aggregate, n }) => event(aggregate, n, { id });
+    return {
+      options,
+      write: (client, events) => outbox.enqueue(client, events.map(toEvent)),
+      async isDrained() {
+        const { pending, dead } = await outbox.status();
+        return pending + dead === 0;
+      },
+    };
+  };
+}
