@@ -50,9 +50,10 @@ describe('an event with deliverAt', { concurrency: true }, () => {
   });
 
   it('waits behind a dead event of its aggregate', async (t) => {
-    const { outbox, commit, relay, names } = await scenario(t);
+    const { outbox, commit, relay, names, sql } = await scenario(t);
     const { sink, delivered } = scriptedSink((name) => name === 'a:2' && Promise.reject(new PermanentError('no')));
-    await commit([named('a:1', { deliverAt: fromNow(-1) }), named('a:2')]);
+    await commit([named('a:1', { deliverAt: fromNow(HOUR_MS) }), named('a:2')]);
+    await sql("UPDATE outbox SET deliver_at = deliver_at - interval '2 hours'");
     await relay({ sink }).drain();
     assert.deepEqual(await names({ state: 'waiting' }), ['a:1']);
     await outbox.discard({ state: 'dead' });
