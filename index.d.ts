@@ -3,7 +3,7 @@ import { ConnectionOptions } from 'node:tls';
 import { Pool, PoolClient } from 'pg';
 
 /** What went wrong, in a form that programs can test. The codes are stable; the messages are not. */
-export type ErrorCode = "INVALID_OPTION" | "INVALID_EVENT" | "NOT_IN_TRANSACTION" | "TRANSACTION_ABORTED" | "DUPLICATE_ID" | "CLOSED" | "SCHEMA_MISSING" | "SCHEMA_OUTDATED" | "SCHEMA_TOO_NEW" | "TABLE_MISMATCH" | "PERMISSION_DENIED" | "DATABASE_REFUSED" | "DATABASE_UNAVAILABLE" | "DATABASE_ERROR" | "BROKER_REFUSED" | "BROKER_UNAVAILABLE" | "BROKER_BLOCKED" | "NACKED" | "UNROUTABLE" | "HANDLER_FAILED" | "UNSENDABLE" | "EVENT_DEAD" | "RELAY_EVICTED" | "STOP_TIMEOUT" | "NATIVE_MISSING" | "INTERNAL";
+export type ErrorCode = "INVALID_OPTION" | "INVALID_EVENT" | "NOT_IN_TRANSACTION" | "TRANSACTION_ABORTED" | "DUPLICATE_ID" | "CLOSED" | "SCHEMA_MISSING" | "SCHEMA_OUTDATED" | "SCHEMA_TOO_NEW" | "TABLE_MISMATCH" | "PERMISSION_DENIED" | "DATABASE_REFUSED" | "DATABASE_UNAVAILABLE" | "DATABASE_ERROR" | "BROKER_REFUSED" | "BROKER_UNAVAILABLE" | "BROKER_BLOCKED" | "QUEUE_MISSING" | "NACKED" | "UNROUTABLE" | "TOPIC_UNAVAILABLE" | "HANDLER_FAILED" | "PERMANENT_ERROR" | "UNSENDABLE" | "EVENT_DEAD" | "MISSING_ID" | "CRASHED" | "MESSAGE_DEAD" | "SESSIONS_UNSERVED" | "RELAY_EVICTED" | "STOP_TIMEOUT" | "NATIVE_MISSING" | "INTERNAL";
 /** Every error that this package throws, and every warning that it reports. */
 export declare class OutboxError extends Error {
 	readonly name: string;
@@ -16,7 +16,7 @@ export declare class OutboxError extends Error {
 		eventId?: string;
 	});
 }
-/** Thrown by your handler to say that trying again cannot help: the event becomes dead at once. */
+/** Thrown by your handler to say that trying again cannot help: the event or message becomes dead at once. */
 export declare class PermanentError extends Error {
 	readonly name: string;
 }
@@ -44,6 +44,20 @@ export interface AmqpConnection {
 	url?: string | AmqpAddress | readonly (string | AmqpAddress)[];
 	/** For `amqps://`: a private CA, a client certificate and so on. */
 	tls?: TlsOptions;
+}
+/** How to reach Kafka. */
+export interface KafkaConnection {
+	/** `host:port` of one or more brokers, as a list or with commas between them. */
+	brokers: string | readonly string[];
+	/** `true` trusts what Node trusts. */
+	tls?: boolean | Omit<TlsOptions, "pfx" | "servername">;
+	sasl?: {
+		mechanism: "plain" | "scram-sha-256" | "scram-sha-512";
+		username: string;
+		password: string;
+	};
+	/** More librdkafka settings, by their own names. Those that would break a guarantee are refused. */
+	config?: Record<string, string | number | boolean>;
 }
 /** Your event types and their payloads, such as `{ OrderCreated: { total: number } }`. */
 export type EventMap = object;
@@ -100,6 +114,266 @@ export type OutboxEvent<Events extends EventMap = AnyEvents> = {
 		payload: Events[Type];
 	};
 }[keyof Events & string];
+/** What a handler gets beside its event. */
+export interface PublishContext {
+	/** 1 on the first try. */
+	readonly attempt: number;
+	/** Aborted when the call has timed out, or the relay has stopped waiting for it. */
+	readonly signal: AbortSignal;
+}
+/** Hands each event to your function, for any other broker. */
+export interface HandlerSink<Events extends EventMap = AnyEvents> {
+	type: "handler";
+	/**
+	 * Resolve only once the broker has the event for good. If it throws, the event is tried again later, or is dead
+	 * if the error is a {@link PermanentError}.
+	 */
+	publish(event: OutboxEvent<Events>, context: PublishContext): unknown;
+	/** How many calls may be under way at once, each for another aggregate. By default 100. */
+	concurrency?: number;
+	/** A call that takes longer has failed. By default 30 seconds. */
+	timeoutMs?: number;
+}
+/** Publishes to Kafka, with the topic, key and `id` header of Debezium's outbox router. */
+export interface KafkaSink extends KafkaConnection {
+	type: "kafka";
+	/** A template with any of `{type}`, `{aggregateType}` and `{aggregateId}`. By default `'outbox.event.{aggregateType}'`. */
+	topic?: string;
+	/** By default `'none'`, since not every client can read every codec. */
+	compression?: "none" | "gzip" | "snappy" | "lz4" | "zstd";
+}
+/** Publishes to RabbitMQ: persistent, mandatory and confirmed. */
+export interface RabbitMqSink extends AmqpConnection {
+	type: "rabbitmq";
+	/** By default `'events'`. A missing one is declared as a durable topic exchange; `''` is the default exchange. */
+	exchange?: string;
+	/** A template with any of `{type}`, `{aggregateType}` and `{aggregateId}`. By default `'{type}'`. */
+	routingKey?: string;
+	/**
+	 * What becomes of an event that no queue is bound for. By default, `'retry'`, it waits for one.
+	 * `'drop'` counts it as delivered, and `{ drop: [types] }` does so for those types alone.
+	 */
+	unroutable?: "retry" | "drop" | {
+		drop: readonly string[];
+	};
+	/** `'nestjs'` sends `{ pattern: type, data: payload }`, which NestJS's transport needs. By default the body is the payload. */
+	format?: "plain" | "nestjs";
+}
+/** `console`, a pino logger, or anything else with such a `warn`. */
+export interface Logger {
+	warn(message: string): unknown;
+}
+/** Where events go. Every relay on one table must have the same. */
+export type Sink<Events extends EventMap = AnyEvents> = RabbitMqSink | KafkaSink | HandlerSink<Events>;
+/** The options of {@link Outbox.relay}. */
+export interface RelayOptions<Events extends EventMap = AnyEvents> {
+	/** By default RabbitMQ at `AMQP_URL`, exchange `events`. */
+	sink?: Sink<Events>;
+	/** By default each aggregate's events are delivered in order. `'none'` gives that up, for speed on a hot one. */
+	ordering?: "aggregate" | "none";
+	/** After this many failures an event is dead. By default it is tried for ever. Outages do not count. */
+	maxAttempts?: number;
+	/** By default an aggregate waits behind its dead event for `retry` or `discard`. `'continue'` lets it go on. */
+	onDead?: "wait" | "continue";
+	/** The wait after an event's first failure, which doubles with each further one. By default 500. */
+	retryDelayMs?: number;
+	/** The longest wait between an event's attempts. By default 30 seconds. */
+	maxRetryDelayMs?: number;
+	/** The most events that one pass reads. By default 2,000. */
+	batchSize?: number;
+	/** The most database connections that the relay opens. By default 4. */
+	maxConnections?: number;
+	/** Gets the relay's warnings. By default the outbox's logger. */
+	logger?: Logger;
+}
+/** The options of {@link Relay.start}. */
+export interface StartOptions {
+	/**
+	 * How often to look for events that other processes wrote. By default 100.
+	 * A commit in this process wakes the relay at once.
+	 */
+	intervalMs?: number;
+}
+/** The options of {@link Relay.stop} and {@link Consumer.stop}. */
+export interface StopOptions {
+	/** The longest that stopping may take. By default 10 seconds. */
+	timeoutMs?: number;
+}
+/** What a relay or a consumer knows of itself. */
+export interface Health {
+	/** For liveness probes: true from `start` to `stop`, also through an outage, which a restart would not mend. */
+	alive: boolean;
+	/** Whether events can flow. */
+	delivering: boolean;
+	/** Why they cannot. `FAILING` means that the sink is reachable, but has refused all that it was lately given. */
+	reason?: {
+		code: ErrorCode | "STOPPED" | "PAUSED" | "FAILING";
+		message: string;
+	};
+}
+/** What {@link Relay.drain} did. */
+export interface DrainResult {
+	delivered: number;
+	/** Events that were refused, and are now retrying or dead. */
+	failed: number;
+	/** Events that are still pending, as in {@link Status.pending}. */
+	remaining: number;
+}
+/** Delivers committed events, on Rust threads. Get one from {@link Outbox.relay}. */
+export declare class Relay extends EventEmitter<{
+	warning: [
+		warning: OutboxError
+	];
+}> {
+	#private;
+	/**
+	 * Starts delivering, and keeps the process alive until `stop`. Rejects on what waiting cannot mend, such as a
+	 * missing schema or refused credentials. A server that is merely unreachable gets a warning.
+	 */
+	start(options?: StartOptions): Promise<void>;
+	/**
+	 * Finishes what is in flight, makes one last pass over what has been committed, and closes the relay's connections.
+	 * What it cannot deliver in time stays in the table. It may be called at any time, and `start` may follow.
+	 */
+	stop(options?: StopOptions): Promise<void>;
+	/** Delivers what is due now, for a cron job or a test. It needs no `start`, and rejects on an outage. */
+	drain(): Promise<DrainResult>;
+	/** Answers at once, from memory. */
+	health(): Health;
+}
+/** Handles each message of a queue once, and sends what its handler enqueues. Get one from {@link Outbox.consumer}. */
+export declare class Consumer extends EventEmitter<{
+	warning: [
+		warning: OutboxError
+	];
+}> {
+	#private;
+	/** Starts consuming, and keeps the process alive until `stop`. It rejects and warns as {@link Relay.start} does. */
+	start(): Promise<void>;
+	/** Lets running handlers finish and their events be sent. Messages that have not begun go back to the broker. */
+	stop(options?: StopOptions): Promise<void>;
+	/** Answers at once, from memory. `delivering` says whether messages can be handled and their events sent. */
+	health(): Health;
+}
+interface MessageEnvelope extends Omit<EventEnvelope, "createdAt"> {
+	/** Empty if the producer gave none, and then the message is in no order. */
+	aggregateId: string;
+	/** The routing key or topic that it came by. */
+	destination: string | undefined;
+	/** The producer's timestamp, or else the time of arrival. */
+	createdAt: Date;
+	/** From Kafka: `partition:offset`. */
+	position: string | undefined;
+	/** 1 on the first try. */
+	attempt: number;
+}
+/** A received message. A body that is not JSON is a `Buffer`; without a type, its routing key or topic is its type. */
+export type Message<Events extends EventMap = AnyEvents> = {
+	[Type in keyof Events & string]: MessageEnvelope & {
+		type: Type;
+		payload: Events[Type];
+	};
+}[keyof Events & string];
+/** Writes events in the transaction that it came with. */
+export interface Enqueue<Events extends EventMap = AnyEvents> {
+	/** Resolves to the event's id. */
+	(event: NewEvent<Events>): Promise<string>;
+	/** Writes them in one statement, and resolves to their ids in order. */
+	(events: readonly NewEvent<Events>[]): Promise<string[]>;
+}
+/** An open transaction. Neither field may be used after it has ended. */
+export interface Transaction<Events extends EventMap = AnyEvents> {
+	/** For your own statements. Do not commit, roll back or release it. */
+	client: PoolClient;
+	enqueue: Enqueue<Events>;
+}
+/** Routes messages from an exchange to the consumer's queue. */
+export interface Binding {
+	/** By default `'events'`. A missing one is declared as a durable topic exchange. */
+	exchange?: string;
+	/** One or more patterns, such as `'OrderCreated'` or `'#'`. */
+	routingKey: string | readonly string[];
+}
+/** A RabbitMQ queue. One that exists is never changed. */
+export interface RabbitMqSource extends AmqpConnection {
+	type: "rabbitmq";
+	queue: string;
+	/** Bound at each start. A string is a routing key on the exchange `events`. */
+	bindings?: readonly (string | Binding)[];
+	/** Whether to declare the queue, durable, if it is missing. By default it is if any other option describes it. */
+	declare?: boolean;
+	/** For a queue that is declared here. By default the broker's choice. */
+	queueType?: "classic" | "quorum";
+	/** For a queue that is declared here: only one consumer gets messages at a time, which keeps their order. */
+	singleActiveConsumer?: boolean;
+	/** Whether to serve sessions, on the queue `<queue>.sessions`. By default it does. */
+	sessions?: boolean;
+	/** `'nestjs'` takes a message's type and payload from a body of `{ pattern, data }`. */
+	format?: "plain" | "nestjs";
+}
+/** Kafka topics, read in a consumer group. A new group starts at the earliest offset. */
+export interface KafkaSource extends KafkaConnection {
+	type: "kafka";
+	topics: string | readonly string[];
+	groupId: string;
+}
+/** What a consumer's handler gets beside its message. */
+export interface HandlerContext<Events extends EventMap = AnyEvents> extends Transaction<Events> {
+	/** Aborted when the handler has timed out, or the consumer has stopped waiting for it. It can then commit nothing. */
+	readonly signal: AbortSignal;
+}
+/** The options of {@link Outbox.consumer}. */
+export interface ConsumerOptions<Events extends EventMap = AnyEvents> {
+	from: RabbitMqSource | KafkaSource;
+	/**
+	 * Runs in a transaction, which commits when it resolves. If it throws, that is rolled back and the message is tried
+	 * again, or is dead at once if the error is a {@link PermanentError}.
+	 */
+	handler(message: Message<Events>, context: HandlerContext<Events>): unknown;
+	/** Where the handler's events go. By default this outbox's relay's sink, or else the default one on the same broker. */
+	sink?: Sink<Events>;
+	/** The other options of the relay that sends those events. */
+	relay?: Omit<RelayOptions<Events>, "sink" | "logger">;
+	/** Finds a message's id, for producers that keep it elsewhere. If it finds none, the broker's counts. */
+	messageId?(message: Message<Events>): string | number | bigint | null | undefined;
+	/** How many handlers may run at once, each for another aggregate. By default half of the pool. */
+	concurrency?: number;
+	/** How many messages may be held unacknowledged. By default 250, or more for a high `concurrency`. */
+	prefetch?: number;
+	/** A handler that takes longer has failed. By default 30 seconds. */
+	timeoutMs?: number;
+	/** After this many failures a message is stored as a dead letter. By default 8. Outages do not count. */
+	maxAttempts?: number;
+	/** By default an aggregate's later messages are stored behind its dead letter. `'continue'` handles them. */
+	onDead?: "wait" | "continue";
+	/** By default each aggregate's messages are handled in order. */
+	ordering?: "aggregate" | "none";
+	/** The wait after a message's first failure, which doubles with each further one. By default 500. */
+	retryDelayMs?: number;
+	/** The longest wait between a message's attempts. By default 30 seconds. */
+	maxRetryDelayMs?: number;
+	/** Gets the consumer's warnings. By default the outbox's logger. */
+	logger?: Logger;
+}
+/** The options of {@link Outbox.session}. */
+export interface SessionOptions {
+	/** The `from` of the consumer that is to send the events. That consumer must be on this outbox's table. */
+	via: RabbitMqSource;
+}
+/**
+ * Transactions whose events a consumer sends, for a process that cannot keep a relay running.
+ * Get one from {@link Outbox.session}.
+ */
+export declare class Session<Events extends EventMap = AnyEvents> {
+	#private;
+	/**
+	 * Runs `work` in a transaction. If it enqueued anything, RabbitMQ must confirm a control message before the commit;
+	 * otherwise the transaction is rolled back. Once this resolves, the process is not needed any more.
+	 */
+	run<T>(work: (transaction: Transaction<Events>) => T): Promise<Awaited<T>>;
+	/** Waits for its transactions, and closes its connection to RabbitMQ. */
+	close(): Promise<void>;
+}
 /**
  * Writes an event to the table `outbox` in the transaction that `client` has open, and resolves to its id.
  * It needs no set-up; use {@link createOutbox} for another table or schema.
@@ -107,6 +381,62 @@ export type OutboxEvent<Events extends EventMap = AnyEvents> = {
 export declare function enqueue<Events extends EventMap = AnyEvents>(client: TransactionHandle, event: NoInfer<NewEvent<Events>>): Promise<string>;
 /** Writes several events in one statement, and resolves to their ids in order. */
 export declare function enqueue<Events extends EventMap = AnyEvents>(client: TransactionHandle, events: readonly NoInfer<NewEvent<Events>>[]): Promise<string[]>;
+/** What {@link Inbox.claim} records. The same id in another queue is another key. */
+export interface Claim {
+	messageId: string | number | bigint;
+	/** Whoever handles it: a queue, a consumer group or an endpoint. */
+	queue: string;
+}
+/** A message is `dead` when it has been given up on, and `waiting` behind a dead one or for its turn. */
+export type LetterState = "dead" | "retrying" | "waiting";
+/** Picks the stored messages that match all of its fields. */
+export interface LetterFilter {
+	/** The message's id. */
+	id?: string | readonly string[];
+	state?: LetterState;
+	/** The queue, or the Kafka group. */
+	queue?: string;
+	type?: string;
+	aggregateType?: string;
+	aggregateId?: string | number | bigint;
+}
+/** A message that a consumer has stored instead of handling it. */
+export type Letter<Events extends EventMap = AnyEvents> = Message<Events> & {
+	queue: string;
+	state: LetterState;
+	/** How many times it has failed. */
+	attempts: number;
+	/** The last failure. */
+	error: {
+		code: string;
+		message: string;
+	} | undefined;
+	storedAt: Date;
+	/** Pass it as `after` to list the letters that follow. */
+	cursor: string;
+};
+/** The receiving side's records: which messages have been handled, and the dead letters. It is `outbox.inbox`. */
+export declare class Inbox<Events extends EventMap = AnyEvents> {
+	#private;
+	/**
+	 * Records a message in the transaction that `client` has open, and resolves to whether it is new. Do the message's
+	 * work in that same transaction, and only if it is. A second copy waits here until the first one's transaction ends.
+	 */
+	claim(client: TransactionHandle, message: Claim): Promise<boolean>;
+	/** Finds stored messages, in the order in which they were stored. A page ends early at 32 MiB. */
+	list(options?: LetterFilter & {
+		limit?: number;
+		after?: string;
+	}): Promise<Letter<Events>[]>;
+	/** Has a running consumer handle dead letters again, and then those behind them. Needs an `id` or a `state`. */
+	retry(options: LetterFilter & {
+		dryRun?: boolean;
+	}): Promise<number>;
+	/** Deletes stored messages for good, and lets their aggregates go on. Needs an `id` or a `state`. */
+	discard(options: LetterFilter & {
+		dryRun?: boolean;
+	}): Promise<number>;
+}
 /**
  * Where an event stands:
  * - `ready`: due, and next in line or behind others that are;
@@ -132,6 +462,14 @@ export interface Status {
 	paused: boolean;
 	/** How long delivered events are kept; `null` is for ever. */
 	retentionMs: number | null;
+	/** How long a handled message's id is remembered; `null` is for ever. */
+	inboxRetentionMs: number | null;
+	/** The messages that consumers have stored instead of handling them. */
+	inbox: {
+		dead: number;
+		retrying: number;
+		waiting: number;
+	};
 }
 /** Picks the events that match all of its fields. */
 export interface EventFilter {
@@ -170,6 +508,8 @@ export interface RetryOptions extends ActionOptions {
 export interface TableSettings {
 	/** How long delivered events are kept: 0 deletes each when it is confirmed, and `null` keeps them for ever. */
 	retentionMs?: number | null;
+	/** How long a handled message's id is remembered. A copy that comes later is handled again. */
+	inboxRetentionMs?: number | null;
 }
 interface EventProgress {
 	state: EventState;
@@ -188,136 +528,6 @@ interface EventProgress {
 }
 /** An event as {@link Outbox.list} gives it. */
 export type ListedEvent<Events extends EventMap = AnyEvents> = OutboxEvent<Events> & EventProgress;
-/** What a handler gets beside its event. */
-export interface PublishContext {
-	/** 1 on the first try. */
-	readonly attempt: number;
-	/** Aborted when the call has timed out, or the relay has stopped waiting for it. */
-	readonly signal: AbortSignal;
-}
-/** Hands each event to your function, for any other broker. */
-export interface HandlerSink<Events extends EventMap = AnyEvents> {
-	type: "handler";
-	/**
-	 * Resolve only once the broker has the event for good. If it throws, the event is tried again later, or is dead
-	 * if the error is a {@link PermanentError}.
-	 */
-	publish(event: OutboxEvent<Events>, context: PublishContext): unknown;
-	/** How many calls may be under way at once, each for another aggregate. By default 100. */
-	concurrency?: number;
-	/** A call that takes longer has failed. By default 30 seconds. */
-	timeoutMs?: number;
-}
-/** Publishes to RabbitMQ: persistent, mandatory and confirmed. */
-export interface RabbitMqSink extends AmqpConnection {
-	type: "rabbitmq";
-	/** By default `'events'`. A missing one is declared as a durable topic exchange; `''` is the default exchange. */
-	exchange?: string;
-	/** A template with any of `{type}`, `{aggregateType}` and `{aggregateId}`. By default `'{type}'`. */
-	routingKey?: string;
-	/**
-	 * What becomes of an event that no queue is bound for. By default, `'retry'`, it waits for one.
-	 * `'drop'` counts it as delivered, and `{ drop: [types] }` does so for those types alone.
-	 */
-	unroutable?: "retry" | "drop" | {
-		drop: readonly string[];
-	};
-}
-/** `console`, a pino logger, or anything else with such a `warn`. */
-export interface Logger {
-	warn(message: string): unknown;
-}
-/** Where events go. Every relay on one table must have the same. */
-export type Sink<Events extends EventMap = AnyEvents> = RabbitMqSink | HandlerSink<Events>;
-/** The options of {@link Outbox.relay}. */
-export interface RelayOptions<Events extends EventMap = AnyEvents> {
-	/** By default RabbitMQ at `AMQP_URL`, exchange `events`. */
-	sink?: Sink<Events>;
-	/** By default each aggregate's events are delivered in order. `'none'` gives that up, for speed on a hot one. */
-	ordering?: "aggregate" | "none";
-	/** After this many failures an event is dead. By default it is tried for ever. Outages do not count. */
-	maxAttempts?: number;
-	/** By default an aggregate waits behind its dead event for `retry` or `discard`. `'continue'` lets it go on. */
-	onDead?: "wait" | "continue";
-	/** The wait after an event's first failure, which doubles with each further one. By default 500. */
-	retryDelayMs?: number;
-	/** The longest wait between an event's attempts. By default 30 seconds. */
-	maxRetryDelayMs?: number;
-	/** The most events that one pass reads. By default 2,000. */
-	batchSize?: number;
-	/** The most database connections that the relay opens. By default 4. */
-	maxConnections?: number;
-	/** Gets the relay's warnings. By default the outbox's logger. */
-	logger?: Logger;
-}
-/** The options of {@link Relay.start}. */
-export interface StartOptions {
-	/**
-	 * How often to look for events that other processes wrote. By default 100.
-	 * A commit in this process wakes the relay at once.
-	 */
-	intervalMs?: number;
-}
-/** The options of {@link Relay.stop}. */
-export interface StopOptions {
-	/** The longest that stopping may take. By default 10 seconds. */
-	timeoutMs?: number;
-}
-/** What a relay knows of itself. */
-export interface Health {
-	/** For liveness probes: true from `start` to `stop`, also through an outage, which a restart would not mend. */
-	alive: boolean;
-	/** Whether events can flow. */
-	delivering: boolean;
-	/** Why they cannot. `FAILING` means that the sink is reachable, but has refused all that it was lately given. */
-	reason?: {
-		code: ErrorCode | "STOPPED" | "PAUSED" | "FAILING";
-		message: string;
-	};
-}
-/** What {@link Relay.drain} did. */
-export interface DrainResult {
-	delivered: number;
-	/** Events that were refused, and are now retrying or dead. */
-	failed: number;
-	/** Events that are still pending, as in {@link Status.pending}. */
-	remaining: number;
-}
-/** Delivers committed events, on Rust threads. Get one from {@link Outbox.relay}. */
-export declare class Relay extends EventEmitter<{
-	warning: [
-		warning: OutboxError
-	];
-}> {
-	#private;
-	/**
-	 * Starts delivering, and keeps the process alive until `stop`. Rejects on what waiting cannot mend, such as a
-	 * missing schema or refused credentials. A server that is merely unreachable gets a warning.
-	 */
-	start(options?: StartOptions): Promise<void>;
-	/**
-	 * Finishes what is in flight, delivers what has been committed so far, and closes the relay's connections.
-	 * What it cannot deliver in time stays in the table. It may be called at any time, and `start` may follow.
-	 */
-	stop(options?: StopOptions): Promise<void>;
-	/** Delivers what is due now, for a cron job or a test. It needs no `start`, and rejects on an outage. */
-	drain(): Promise<DrainResult>;
-	/** Answers at once, from memory. */
-	health(): Health;
-}
-/** Writes events in the transaction that it came with. */
-export interface Enqueue<Events extends EventMap = AnyEvents> {
-	/** Resolves to the event's id. */
-	(event: NewEvent<Events>): Promise<string>;
-	/** Writes them in one statement, and resolves to their ids in order. */
-	(events: readonly NewEvent<Events>[]): Promise<string[]>;
-}
-/** An open transaction. Neither field may be used after it has ended. */
-export interface Transaction<Events extends EventMap = AnyEvents> {
-	/** For your own statements. Do not commit, roll back or release it. */
-	client: PoolClient;
-	enqueue: Enqueue<Events>;
-}
 /** The options of {@link createOutbox}. With neither `pool` nor `connectionString`: `DATABASE_URL`, then `PG*`. */
 export interface OutboxOptions {
 	/** Your app's pool. Relays open their own few connections with the same settings. It is never ended for you. */
@@ -334,6 +544,8 @@ export interface OutboxOptions {
 /** One outbox table: writing to it, relaying from it and looking after it. Get one from {@link createOutbox}. */
 export declare class Outbox<Events extends EventMap = AnyEvents> {
 	#private;
+	/** Deduplication for received messages, and a consumer's dead letters. */
+	readonly inbox: Inbox<Events>;
 	/** Creates the table, adopts a classic one or brings it up to date. Any number of replicas may call it at once. */
 	migrate(): Promise<void>;
 	/** What `migrate` runs, for your own migration tool: for a new table, or with `adopt` for an existing classic one. */
@@ -348,6 +560,10 @@ export declare class Outbox<Events extends EventMap = AnyEvents> {
 	transaction<T>(work: (transaction: Transaction<Events>) => T): Promise<Awaited<T>>;
 	/** Makes a relay for this table. It does nothing until `start` or `drain`. */
 	relay(options?: RelayOptions<Events>): Relay;
+	/** Makes a consumer, whose handler has exactly one effect for each message. It does nothing until `start`. */
+	consumer(options: ConsumerOptions<Events>): Consumer;
+	/** Makes a session: transactions whose events a consumer sends. It connects on first use. */
+	session(options: SessionOptions): Session<Events>;
 	/** Counts the backlog. It asks the database, so it needs no running relay. */
 	status(): Promise<Status>;
 	/** Finds events: the undelivered in their order, then the delivered, latest first. A page ends early at 32 MiB. */

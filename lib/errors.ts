@@ -20,13 +20,21 @@ export type ErrorCode =
   | 'BROKER_REFUSED'
   | 'BROKER_UNAVAILABLE'
   | 'BROKER_BLOCKED'
+  | 'QUEUE_MISSING'
   // One event
   | 'NACKED'
   | 'UNROUTABLE'
+  | 'TOPIC_UNAVAILABLE'
   | 'HANDLER_FAILED'
+  | 'PERMANENT_ERROR'
   | 'UNSENDABLE'
   | 'EVENT_DEAD'
-  // The relay itself
+  // One received message
+  | 'MISSING_ID'
+  | 'CRASHED'
+  | 'MESSAGE_DEAD'
+  // The relay or consumer itself
+  | 'SESSIONS_UNSERVED'
   | 'RELAY_EVICTED'
   | 'STOP_TIMEOUT'
   | 'NATIVE_MISSING'
@@ -47,9 +55,14 @@ export class OutboxError extends Error {
   }
 }
 
-/** Thrown by your handler to say that trying again cannot help: the event becomes dead at once. */
+/** Thrown by your handler to say that trying again cannot help: the event or message becomes dead at once. */
 export class PermanentError extends Error {
   override readonly name: string = 'PermanentError';
+}
+
+/** Also by name, since a bundler or a test runner can load this package twice. */
+export function isPermanent(thrown: unknown): boolean {
+  return thrown instanceof PermanentError || Object(thrown).name === 'PermanentError';
 }
 
 /** The text of anything that was thrown. */

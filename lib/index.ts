@@ -1,9 +1,15 @@
 export type { TransactionHandle } from './adapters/transaction';
 export type { AmqpAddress, AmqpConnection } from './connection/amqp';
+export type { KafkaConnection } from './connection/kafka';
 export type { TlsOptions } from './connection/tls';
+export type { Consumer } from './consumer';
+export type { Binding, ConsumerOptions, HandlerContext, KafkaSource, RabbitMqSource } from './consumer/options';
+export type { Session, SessionOptions } from './consumer/session';
 export { enqueue } from './enqueue';
 export { type ErrorCode, OutboxError, PermanentError } from './errors';
 export type { AnyEvents, EventHeaders, EventMap, NewEvent, OutboxEvent } from './event';
+export type { Claim, Inbox, Letter, LetterFilter, LetterState } from './inbox';
+export type { Message } from './message';
 export type {
   ActionOptions,
   EventFilter,
@@ -18,6 +24,7 @@ export { createOutbox, type Outbox, type OutboxOptions } from './outbox';
 export type { DrainResult, Health, Relay } from './relay';
 export type { RelayOptions, Sink, StartOptions, StopOptions } from './relay-options';
 export type { HandlerSink, PublishContext } from './sinks/handler';
+export type { KafkaSink } from './sinks/kafka';
 export type { RabbitMqSink } from './sinks/rabbitmq';
 export type { Enqueue, Transaction } from './transaction';
 export type { Logger } from './warnings';

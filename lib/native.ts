@@ -19,9 +19,29 @@ export interface NativeRelay {
   answer(results: string): void;
 }
 
+export interface NativeConsumer {
+  start(done: Done): void;
+  stop(timeoutMs: number, done: Done): void;
+  wake(): void;
+  health(): string;
+}
+
+export interface NativeSession {
+  announce(id: string, done: Done): void;
+  close(done: Done): void;
+}
+
 interface Addon {
   Database: new (config: string, login?: () => Promise<string>) => NativeDatabase;
   Relay: new (database: NativeDatabase, config: string, notify: (message: string) => void) => NativeRelay;
+  Consumer: new (
+    database: NativeDatabase,
+    relay: NativeRelay,
+    config: string,
+    handle: (call: string) => Promise<string>,
+    notify: (message: string) => void,
+  ) => NativeConsumer;
+  Session: new (config: string) => NativeSession;
   migrationSql(request: string): string;
 }
 

@@ -46,6 +46,10 @@ export interface Status {
   paused: boolean;
   /** How long delivered events are kept; `null` is for ever. */
   retentionMs: number | null;
+  /** How long a handled message's id is remembered; `null` is for ever. */
+  inboxRetentionMs: number | null;
+  /** The messages that consumers have stored instead of handling them. */
+  inbox: { dead: number; retrying: number; waiting: number };
 }
 
 /** Picks the events that match all of its fields. */
@@ -89,6 +93,8 @@ export interface RetryOptions extends ActionOptions {
 export interface TableSettings {
   /** How long delivered events are kept: 0 deletes each when it is confirmed, and `null` keeps them for ever. */
   retentionMs?: number | null;
+  /** How long a handled message's id is remembered. A copy that comes later is handled again. */
+  inboxRetentionMs?: number | null;
 }
 
 /** What has happened to an event. */
@@ -163,4 +169,4 @@ export const retention: Check<{ ms: number | null } | undefined> = (value, path)
   return { ms: value === null || value === Infinity ? null : integer(0, CENTURY_MS)(value, path) };
 };
 
-export const tableSettings = object({ retentionMs: retention });
+export const tableSettings = object({ retentionMs: retention, inboxRetentionMs: retention });

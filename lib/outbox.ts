@@ -1,8 +1,12 @@
 import type { Pool } from 'pg';
 import type { TransactionHandle } from './adapters/transaction';
 import { announceCommit } from './commits';
+import { Consumer } from './consumer';
+import type { ConsumerOptions } from './consumer/options';
+import { Session, type SessionOptions } from './consumer/session';
 import { enqueueInto } from './enqueue';
 import type { AnyEvents, EventMap, NewEvent } from './event';
+import { Inbox } from './inbox';
 import { addon, immediate } from './native';
 import {
   type ActionOptions,
@@ -35,7 +39,7 @@ import {
   withDefault,
 } from './shape';
 import { schemaName, Table, tableName } from './table';
-import { runTransaction, type Transaction } from './transaction';
+import { PoolTransaction, type Transaction } from './transaction';
 import { type Logger, logger } from './warnings';
 
 /** The options of {@link createOutbox}. With neither `pool` nor `connectionString`: `DATABASE_URL`, then `PG*`. */
@@ -86,12 +90,15 @@ const scriptOptions = object({ adopt: withDefault(boolean, false) });
 
 /** One outbox table: writing to it, relaying from it and looking after it. Get one from {@link createOutbox}. */
 export class Outbox<Events extends EventMap = AnyEvents> {
+  /** Deduplication for received messages, and a consumer's dead letters. */
+  readonly inbox: Inbox<Events>;
   readonly #owner: Owner;
 
   /** @internal */
   constructor(options: unknown) {
     const { schema, table, logger, ...source } = parse(outboxOptions, options, 'options');
     this.#owner = new Owner(new Table(table, schema), logger, source);
+    this.inbox = new Inbox(this.#owner);
   }
 
   /** Creates the table, adopts a classic one or brings it up to date. Any number of replicas may call it at once. */
@@ -117,12 +124,26 @@ export class Outbox<Events extends EventMap = AnyEvents> {
   /** Runs `work` in a transaction on the pool: commits when it resolves, and rolls back when it throws. */
   async transaction<T>(work: (transaction: Transaction<Events>) => T): Promise<Awaited<T>> {
     const run = parse(callback<(transaction: Transaction) => T>(), work, 'The argument of transaction()');
-    return runTransaction(this.#owner.pool(), this.#owner.table, run);
+    return new PoolTransaction(this.#owner.pool(), this.#owner.table).run('BEGIN', undefined, (transaction) =>
+      run(transaction),
+    );
   }
 
   /** Makes a relay for this table. It does nothing until `start` or `drain`. */
   relay(options: RelayOptions<Events> = {}): Relay {
-    return new Relay(this.#owner, options);
+    const relay = new Relay(this.#owner, options);
+    this.#owner.sink = options.sink ?? { type: 'rabbitmq' };
+    return relay;
+  }
+
+  /** Makes a consumer, whose handler has exactly one effect for each message. It does nothing until `start`. */
+  consumer(options: ConsumerOptions<Events>): Consumer {
+    return new Consumer(this.#owner, options);
+  }
+
+  /** Makes a session: transactions whose events a consumer sends. It connects on first use. */
+  session(options: SessionOptions): Session<Events> {
+    return new Session(this.#owner, options);
   }
 
   /** Counts the backlog. It asks the database, so it needs no running relay. */

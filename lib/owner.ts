@@ -11,6 +11,8 @@ interface Stoppable {
 
 /** What an outbox opens on first need and ends in `close`: its pool, the addon's connections, and its relays. */
 export class Owner {
+  /** The sink of the last relay that was made. A table has one sink, so a consumer without its own takes this. */
+  sink: unknown;
   private ownPool: Pool | undefined;
   private native: NativeDatabase | undefined;
   private readonly running = new Set<Stoppable>();

@@ -1,11 +1,12 @@
 import type { AnyEvents, EventMap } from './event';
 import { integer, object, oneOf, optional, tagged, withDefault } from './shape';
 import { type HandlerSink, handlerSink } from './sinks/handler';
+import { type KafkaSink, kafkaSink } from './sinks/kafka';
 import { type RabbitMqSink, rabbitMqSink } from './sinks/rabbitmq';
 import { type Logger, logger } from './warnings';
 
 /** Where events go. Every relay on one table must have the same. */
-export type Sink<Events extends EventMap = AnyEvents> = RabbitMqSink | HandlerSink<Events>;
+export type Sink<Events extends EventMap = AnyEvents> = RabbitMqSink | KafkaSink | HandlerSink<Events>;
 
 /** The options of {@link Outbox.relay}. */
 export interface RelayOptions<Events extends EventMap = AnyEvents> {
@@ -38,25 +39,29 @@ export interface StartOptions {
   intervalMs?: number;
 }
 
-/** The options of {@link Relay.stop}. */
+/** The options of {@link Relay.stop} and {@link Consumer.stop}. */
 export interface StopOptions {
   /** The longest that stopping may take. By default 10 seconds. */
   timeoutMs?: number;
 }
 
-export const deliveryFields = {
-  sink: withDefault(tagged({ rabbitmq: rabbitMqSink, handler: handlerSink }), { type: 'rabbitmq' }),
+export const ruleFields = {
   ordering: withDefault(oneOf('aggregate', 'none'), 'aggregate'),
   maxAttempts: optional((value, path) => (value === Infinity ? undefined : integer(1)(value, path))),
   onDead: withDefault(oneOf('wait', 'continue'), 'wait'),
   retryDelayMs: withDefault(integer(1), 500),
   maxRetryDelayMs: withDefault(integer(1), 30_000),
+};
+
+const relayFields = {
+  sink: withDefault(tagged({ rabbitmq: rabbitMqSink, kafka: kafkaSink, handler: handlerSink }), { type: 'rabbitmq' }),
+  ...ruleFields,
   batchSize: withDefault(integer(1, 100_000), 2000),
   maxConnections: withDefault(integer(1, 32), 4),
   logger: optional(logger),
 };
 
-export const relayOptions = object(deliveryFields, {
+export const relayOptions = object(relayFields, {
   intervalMs: 'It belongs in relay.start().',
   retentionMs: 'It is a setting of the table: see outbox.configure().',
   ...Object.fromEntries(['url', 'exchange', 'routingKey', 'unroutable'].map((name) => [name, 'It belongs in sink.'])),

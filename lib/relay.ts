@@ -1,14 +1,15 @@
 import { EventEmitter } from 'node:events';
 import { onCommit } from './commits';
 import type { ErrorCode, OutboxError } from './errors';
+import { Lifecycle } from './lifecycle';
 import { addon, errorFromWire, immediate, type NativeRelay, request, type WireError } from './native';
 import type { Owner } from './owner';
 import { relayOptions, type StartOptions, type StopOptions, startOptions, stopOptions } from './relay-options';
 import { parse } from './shape';
 import { type HandlerRequest, HandlerRunner } from './sinks/handler';
-import { type Logger, report } from './warnings';
+import { report } from './warnings';
 
-/** What a relay knows of itself. */
+/** What a relay or a consumer knows of itself. */
 export interface Health {
   /** For liveness probes: true from `start` to `stop`, also through an outage, which a restart would not mend. */
   alive: boolean;
@@ -31,27 +32,31 @@ type Notification = { warning: WireError } | { publish: HandlerRequest[] };
 
 /** Delivers committed events, on Rust threads. Get one from {@link Outbox.relay}. */
 export class Relay extends EventEmitter<{ warning: [warning: OutboxError] }> {
-  readonly #owner: Owner;
-  readonly #native: NativeRelay;
-  readonly #logger: Logger | undefined;
-  readonly #handler: HandlerRunner | undefined;
-  /** Every call waits for the last `stop`, so that calls take effect in the order in which they were made. */
-  #stopped: Promise<void> = Promise.resolve();
-  #started: Promise<void> | undefined;
-  /** Undoes what the last `start` did to this process. */
-  #detach = () => {};
-
   /** @internal */
-  constructor(owner: Owner, options: unknown) {
+  readonly native: NativeRelay;
+  readonly #owner: Owner;
+  readonly #lifecycle: Lifecycle;
+  readonly #handler: HandlerRunner | undefined;
+
+  /**
+   * With `warn`, it is a part of something else, which hears its warnings and stops it.
+   * @internal
+   */
+  constructor(owner: Owner, options: unknown, warn?: (warning: OutboxError) => void) {
     super();
     const { logger, ...config } = parse(relayOptions, options, 'options');
     this.#owner = owner;
-    this.#logger = logger ?? owner.logger;
+    this.#lifecycle = new Lifecycle(owner, warn ? { stop: async () => {} } : this);
     if (config.sink.type === 'handler') {
-      this.#handler = new HandlerRunner(config.sink, (results) => this.#native.answer(JSON.stringify(results)));
+      this.#handler = new HandlerRunner(config.sink, (results) => this.native.answer(JSON.stringify(results)));
     }
-    const notify = (message: string) => this.#receive(JSON.parse(message));
-    this.#native = immediate(() => new (addon().Relay)(owner.database(), JSON.stringify(config), notify));
+    const notify = (text: string) => {
+      const notification: Notification = JSON.parse(text);
+      if ('publish' in notification) for (const each of notification.publish) void this.#handler?.run(each);
+      else if (warn) warn(errorFromWire(notification.warning));
+      else report(errorFromWire(notification.warning), this.rawListeners('warning'), logger ?? owner.logger);
+    };
+    this.native = immediate(() => new (addon().Relay)(owner.database(), JSON.stringify(config), notify));
   }
 
   /**
@@ -59,64 +64,39 @@ export class Relay extends EventEmitter<{ warning: [warning: OutboxError] }> {
    * missing schema or refused credentials. A server that is merely unreachable gets a warning.
    */
   async start(options: StartOptions = {}): Promise<void> {
-    const { intervalMs } = parse(startOptions, options, 'options');
     this.#owner.checkOpen();
-    if (this.#started) return this.#started;
-    const release = this.#owner.hold(this);
-    const started = this.#stopped.then(async () => {
-      const detach = this.#attach(release);
-      try {
-        await request((done) => this.#native.start(intervalMs, done));
-      } catch (error) {
-        if (this.#started === started) this.#started = undefined;
-        detach();
-        throw error;
-      }
-    });
-    this.#started = started;
-    return started;
+    return this.startForOwner(parse(startOptions, options, 'options'));
   }
 
   /**
-   * Finishes what is in flight, delivers what has been committed so far, and closes the relay's connections.
+   * A consumer that is stopping may still need it, though the outbox is closing.
+   * @internal
+   */
+  startForOwner({ intervalMs }: Required<StartOptions>): Promise<void> {
+    const subscribe = () => onCommit(this.#owner.table, (setTimers) => this.native.wake(setTimers));
+    return this.#lifecycle.start(subscribe, () => request((done) => this.native.start(intervalMs, done)));
+  }
+
+  /**
+   * Finishes what is in flight, makes one last pass over what has been committed, and closes the relay's connections.
    * What it cannot deliver in time stays in the table. It may be called at any time, and `start` may follow.
    */
   async stop(options: StopOptions = {}): Promise<void> {
     const { timeoutMs } = parse(stopOptions, options, 'options');
-    this.#started = undefined;
-    this.#stopped = this.#stopped.then(async () => {
-      await request((done) => this.#native.stop(timeoutMs, done));
-      this.#detach();
+    return this.#lifecycle.stop(async () => {
+      await request((done) => this.native.stop(timeoutMs, done));
       this.#handler?.abortAll();
     });
-    return this.#stopped;
   }
 
   /** Delivers what is due now, for a cron job or a test. It needs no `start`, and rejects on an outage. */
   async drain(): Promise<DrainResult> {
     this.#owner.checkOpen();
-    const release = this.#owner.hold(this);
-    return this.#stopped.then(() => request<DrainResult>((done) => this.#native.drain(done))).finally(release);
+    return this.#lifecycle.run(() => request((done) => this.native.drain(done)));
   }
 
   /** Answers at once, from memory. */
   health(): Health {
-    return JSON.parse(this.#native.health());
-  }
-
-  #attach(release: () => void): () => void {
-    const keepAlive = setInterval(() => {}, 2 ** 30);
-    const unsubscribe = onCommit(this.#owner.table, (scheduled) => this.#native.wake(scheduled));
-    this.#detach = () => {
-      clearInterval(keepAlive);
-      unsubscribe();
-      release();
-    };
-    return this.#detach;
-  }
-
-  #receive(notification: Notification): void {
-    if ('publish' in notification) for (const each of notification.publish) void this.#handler?.run(each);
-    else report(errorFromWire(notification.warning), this.rawListeners('warning'), this.#logger);
+    return JSON.parse(this.native.health());
   }
 }

@@ -1,7 +1,6 @@
 // Errors from statements that ran on the caller's own connection.
 
 import { messageOf, OutboxError } from './errors';
-import type { Table } from './table';
 
 export function transactionAborted(cause?: unknown): OutboxError {
   return new OutboxError(
@@ -12,28 +11,33 @@ export function transactionAborted(cause?: unknown): OutboxError {
   );
 }
 
-export function explainSqlError(cause: unknown, table: Table): OutboxError {
+export function explainSqlError(cause: unknown): OutboxError {
   if (cause instanceof OutboxError) return cause;
+  const state = String(Object(cause).code);
+  if (state === '25P02') return transactionAborted(cause);
+  const answered = /^(?!08|53|57P|E)[\dA-Z]{5}$/.test(state);
+  const code = /^(28|3D)/.test(state) ? 'DATABASE_REFUSED' : answered ? 'DATABASE_ERROR' : 'DATABASE_UNAVAILABLE';
+  return new OutboxError(code, `PostgreSQL: ${messageOf(cause)}`, { cause });
+}
+
+/** For an INSERT of our own, into `table`. */
+export function explainWriteError(cause: unknown, table: string): OutboxError {
   const explain = (code: OutboxError['code'], message: string) => new OutboxError(code, message, { cause });
   const { code: state, detail } = Object(cause) as { code?: unknown; detail?: unknown };
   switch (state) {
-    case '25P02':
-      return transactionAborted(cause);
     case '3F000':
     case '42P01':
       return explain('SCHEMA_MISSING', `${messageOf(cause)}. Run outbox.migrate() first, or check schema and table.`);
     case '42703':
-      return explain('SCHEMA_OUTDATED', `${messageOf(cause)}. Run outbox.migrate() to bring ${table.sql} up to date.`);
+      return explain('SCHEMA_OUTDATED', `${messageOf(cause)}. Run outbox.migrate() to bring ${table} up to date.`);
     case '42501':
-      return explain('PERMISSION_DENIED', `${messageOf(cause)}. Run: GRANT INSERT ON ${table.sql} TO <this role>;`);
+      return explain('PERMISSION_DENIED', `${messageOf(cause)}. Run: GRANT INSERT ON ${table} TO <this role>;`);
     case '23505': {
       const id = /\(id\)=\(([\da-f-]{36})\)/.exec(String(detail))?.[1];
-      const taken = `An event with ${id ? `the id ${id}` : 'this id'} is already in ${table.sql}.`;
+      const taken = `An event with ${id ? `the id ${id}` : 'this id'} is already in ${table}.`;
       return explain('DUPLICATE_ID', `${taken} Roll the transaction back; leave id out to get a new one.`);
     }
-    default: {
-      const answered = typeof state === 'string' && /^(?!08|57P|E)[\dA-Z]{5}$/.test(state);
-      return explain(answered ? 'DATABASE_ERROR' : 'DATABASE_UNAVAILABLE', `PostgreSQL: ${messageOf(cause)}`);
-    }
+    default:
+      return explainSqlError(cause);
   }
 }

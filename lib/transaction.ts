@@ -1,6 +1,7 @@
 import type { Pool, PoolClient } from 'pg';
 import { notInTransaction } from './adapters/transaction';
 import { enqueueInto } from './enqueue';
+import { type Cause, causes } from './enqueue/cause';
 import type { AnyEvents, EventMap, NewEvent } from './event';
 import { explainSqlError, transactionAborted } from './sql-errors';
 import type { Table } from './table';
@@ -20,36 +21,72 @@ export interface Transaction<Events extends EventMap = AnyEvents> {
   enqueue: Enqueue<Events>;
 }
 
-export async function runTransaction<T>(pool: Pool, table: Table, work: (tx: Transaction) => T): Promise<Awaited<T>> {
-  const explained = (error: unknown) => Promise.reject(explainSqlError(error, table));
-  const client = await pool.connect().catch(explained);
-  // A pool stops listening to a client that it has lent out, and an unheard 'error' would end the process.
-  let broken = false;
-  const onError = () => {
-    broken = true;
-  };
-  client.on('error', onError);
+/** One transaction on a client from the pool. */
+export class PoolTransaction {
+  /** Whether the connection failed by itself. */
+  lostConnection = false;
+  private client: PoolClient | undefined;
+  private severed = false;
 
-  // Once the client is back in the pool it may be in somebody else's transaction.
-  let open = true;
-  const enqueue = async (input: unknown) => {
-    if (!open) throw notInTransaction('This transaction has already ended');
-    return enqueueInto(table, client, input);
-  };
+  constructor(
+    private readonly pool: Pool,
+    private readonly table: Table,
+  ) {}
 
-  try {
-    await client.query('BEGIN').catch(explained);
-    const result = await work({ client, enqueue: enqueue as Enqueue });
-    open = false;
-    const { command } = await client.query('COMMIT').catch(explained);
-    if (command !== 'COMMIT') throw transactionAborted();
-    return result;
-  } catch (error) {
-    open = false;
-    await client.query('ROLLBACK').catch(onError);
-    throw error;
-  } finally {
-    client.off('error', onError);
-    client.release(broken);
+  /** `begin` opens the transaction. `work` is told how many rows its last statement affected. */
+  async run<T>(
+    begin: string,
+    cause: Cause | undefined,
+    work: (transaction: Transaction, rows: number) => T,
+  ): Promise<Awaited<T>> {
+    const client = await this.pool.connect().catch(explained);
+    // A pool stops listening to a client that it has lent out, and an unheard 'error' would end the process.
+    this.client = client.on('error', this.onError);
+    if (cause) causes.set(client, cause);
+
+    // Once the client is back in the pool it may be in somebody else's transaction.
+    let open = true;
+    const enqueue = async (input: unknown) => {
+      if (!open || this.severed) throw ended();
+      return enqueueInto(this.table, client, input);
+    };
+    const step = (sql: string) => (this.severed ? Promise.reject(ended()) : client.query(sql).catch(explained));
+
+    try {
+      const begun = [await step(begin)].flat().at(-1);
+      const result = await work({ client, enqueue: enqueue as Enqueue }, begun?.rowCount ?? 0);
+      open = false;
+      // The COMMIT of a transaction in which a statement failed succeeds, as a ROLLBACK.
+      if ((await step('COMMIT')).command !== 'COMMIT') throw transactionAborted();
+      return result;
+    } catch (error) {
+      open = false;
+      await step('ROLLBACK').catch(this.onError);
+      throw error;
+    } finally {
+      this.release(this.lostConnection);
+    }
   }
+
+  /** Closes the connection, which rolls the transaction back. Nothing can be done on its client afterwards. */
+  sever(): void {
+    this.severed = true;
+    this.release(true);
+  }
+
+  private release(destroy: boolean): void {
+    const { client } = this;
+    this.client = undefined;
+    if (!client) return;
+    causes.delete(client);
+    if (!destroy) client.off('error', this.onError);
+    client.release(destroy);
+  }
+
+  private readonly onError = () => {
+    this.lostConnection = true;
+  };
 }
+
+const explained = (error: unknown) => Promise.reject(explainSqlError(error));
+const ended = () => notInTransaction('This transaction has already ended');

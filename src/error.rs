@@ -25,9 +25,16 @@ pub enum Code {
     BrokerBlocked,
     Nacked,
     Unroutable,
+    TopicUnavailable,
     HandlerFailed,
+    PermanentError,
     Unsendable,
     EventDead,
+    MissingId,
+    Crashed,
+    MessageDead,
+    SessionsUnserved,
+    QueueMissing,
     RelayEvicted,
     StopTimeout,
     Internal,
@@ -58,10 +65,10 @@ impl Code {
             Self::DatabaseRefused => (Setup, "Check the user, password, database name and TLS settings."),
             Self::BrokerRefused => (Setup, "Check the user, password, permissions and TLS settings."),
             Self::DatabaseUnavailable => (Outage, "Check that it is running and can be reached from here."),
-            Self::BrokerUnavailable => (Outage, "Events stay in the outbox until it is back."),
+            Self::BrokerUnavailable => (Outage, "Nothing is lost while it is away."),
             Self::BrokerBlocked => (Outage, "Free memory or disk on the broker; events stay in the outbox till then."),
-            Self::DatabaseError | Self::RelayEvicted => (Outage, ""),
-            Self::StopTimeout => (Outage, "What was not confirmed stays in the outbox, and may arrive twice."),
+            Self::DatabaseError | Self::RelayEvicted | Self::SessionsUnserved => (Outage, ""),
+            Self::StopTimeout => (Outage, "What was not confirmed is kept, and will be tried again."),
             Self::Internal => (Outage, "This is a bug in pg-outbox-relay; please report it. No event is lost."),
             Self::Nacked | Self::HandlerFailed => (Retry, ""),
             Self::Unroutable => (
@@ -69,9 +76,17 @@ impl Code {
                 "Bind a queue, or if the event needs no subscriber, set the sink's option \
                  unroutable: { drop: [types] } or unroutable: 'drop'.",
             ),
-            Self::Unsendable => (Dead, ""),
+            Self::TopicUnavailable => (Retry, "Create the topic, or grant this user the right to it."),
+            Self::QueueMissing => (Setup, "Declare it, or give from.bindings to have it declared."),
+            Self::PermanentError | Self::Unsendable | Self::MissingId | Self::Crashed => (Dead, ""),
+            Self::MessageDead => (Dead, "See outbox.inbox.list(), and use its retry or discard."),
             Self::EventDead => (Dead, "Use outbox.retry({ id }), which can also change it, or outbox.discard({ id })."),
         }
+    }
+
+    pub fn is_brokers(self) -> bool {
+        use Code::{BrokerBlocked, BrokerRefused, BrokerUnavailable, QueueMissing, TopicUnavailable};
+        matches!(self, BrokerRefused | BrokerUnavailable | BrokerBlocked | TopicUnavailable | QueueMissing)
     }
 
     pub fn name(self) -> String {
@@ -97,6 +112,12 @@ impl Error {
     pub fn caused(code: Code, context: impl Display, cause: impl Display) -> Self {
         let cause = cause.to_string();
         Self { code, what: format!("{context}: {cause}").into(), cause: Some(cause.into()) }
+    }
+
+    /// What a user's handler threw.
+    pub fn handler(message: &str, permanent: bool) -> Self {
+        let code = if permanent { Code::PermanentError } else { Code::HandlerFailed };
+        Self::caused(code, "the handler failed", printable(message, 1000))
     }
 
     pub fn policy(&self) -> Policy {

@@ -11,6 +11,7 @@ use serde_json::value::RawValue;
 use crate::error::{Code, Error};
 
 pub const JSON: &str = "application/json";
+pub const OCTETS: &str = "application/octet-stream";
 
 #[derive(Clone, Debug, Default)]
 pub struct Event {
@@ -93,7 +94,7 @@ impl Body {
         let json = (content_type == Some(JSON)).then(|| str::from_utf8(&bytes).ok()).flatten();
         match json.filter(|json| serde_json::from_str::<&RawValue>(json).is_ok()) {
             Some(json) => Self::Json(json.to_owned()),
-            None => Self::Bytes { bytes, content_type: content_type.unwrap_or("application/octet-stream").into() },
+            None => Self::Bytes { bytes, content_type: content_type.unwrap_or(OCTETS).into() },
         }
     }
 

@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use openssl::pkcs12::Pkcs12;
 use openssl::pkey::PKey;
-use openssl::ssl::{SslConnector, SslMethod, SslVerifyMode};
+use openssl::ssl::{SslConnector, SslMethod, SslRef, SslVerifyMode};
 use openssl::x509::X509;
 use openssl::x509::store::X509StoreBuilder;
 use serde::Deserialize;
@@ -79,7 +79,17 @@ impl TlsSettings {
     }
 }
 
-/// Whether a failed handshake means that one side rejected the other, rather than that the network failed.
+/// Why a handshake failed, without OpenSSL's file names and line numbers.
+pub fn handshake_failure(ssl: &SslRef, error: &openssl::ssl::Error) -> std::io::Error {
+    let reason = error.ssl_error().and_then(|stack| stack.errors().first()?.reason());
+    std::io::Error::other(match reason {
+        Some(reason @ "certificate verify failed") => format!("{reason}: {}", ssl.verify_result()),
+        Some(reason) => reason.to_owned(),
+        None => error.to_string(),
+    })
+}
+
+/// Whether a failure means that one side rejected the other, rather than that the network failed.
 /// The libraries in between keep only OpenSSL's text.
 pub fn is_rejection(failure: &str) -> bool {
     ["certificate verify failed", " alert ", "wrong version number"].iter().any(|sign| failure.contains(sign))

@@ -17,12 +17,13 @@ export interface TransactionAdapter {
 export interface Statement {
   sql(condition?: string): string;
   values: string[];
+  returnsRows?: boolean;
 }
 
 export function notInTransaction(what: string): OutboxError {
   return new OutboxError(
     'NOT_IN_TRANSACTION',
-    `${what}, so nothing was written: an event must commit together with the data that it is about. ` +
+    `${what}, so nothing was written: it must commit together with the data that it is about. ` +
       'Pass a client on which BEGIN has run, or use outbox.transaction().',
   );
 }
@@ -31,15 +32,15 @@ export function notInTransaction(what: string): OutboxError {
 const MARK = "SELECT set_config('pg_outbox_relay.in_transaction', 'on', true)";
 const MARKED = "current_setting('pg_outbox_relay.in_transaction', true) = 'on'";
 
-/** Runs the statement if, and only if, it is inside a transaction. */
-export async function write(transaction: TransactionAdapter, { sql, values }: Statement): Promise<void> {
-  if (transaction.isOpen) {
-    await transaction.query(sql(), values);
-    return;
-  }
-  const [, [answer]] = await Promise.all([
+/** Runs the statement if, and only if, it is inside a transaction. Resolves to the number of rows that it returned. */
+export async function write(transaction: TransactionAdapter, { sql, values, returnsRows }: Statement): Promise<number> {
+  if (transaction.isOpen) return (await transaction.query(sql(), values)).length;
+  // One row says that the transaction is open, and the statement's own follow it.
+  const own = returnsRows ? 'UNION ALL SELECT 1 FROM written' : '';
+  const [, rows] = await Promise.all([
     transaction.query(MARK, []),
-    transaction.query(`WITH written AS (${sql(MARKED)}) SELECT 1 WHERE ${MARKED}`, values),
+    transaction.query(`WITH written AS (${sql(MARKED)}) SELECT 1 WHERE ${MARKED} ${own}`, values),
   ]);
-  if (!answer) throw notInTransaction('This connection has no open transaction');
+  if (rows.length === 0) throw notInTransaction('This connection has no open transaction');
+  return rows.length - 1;
 }

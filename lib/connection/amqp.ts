@@ -1,8 +1,8 @@
 // AMQP addresses, read as amqplib reads them.
 
 import { unescape as decode } from 'node:querystring';
-import { anything, type Check, expected, isRecord, Misfit, object, oneOrMany, optional } from '../shape';
-import { type TlsOptions, type TlsSettings, tlsSettings } from './tls';
+import { type Check, expected, isRecord, Misfit, oneOrMany, optional } from '../shape';
+import { type TlsOptions, type TlsSettings, tlsOptions, tlsSettings } from './tls';
 
 /** amqplib's object form of a URL. */
 export interface AmqpAddress {
@@ -37,17 +37,6 @@ export interface AmqpNode {
   tls?: TlsSettings;
 }
 
-const tlsFields = object({
-  ca: anything,
-  cert: anything,
-  key: anything,
-  pfx: anything,
-  passphrase: anything,
-  servername: anything,
-  rejectUnauthorized: anything,
-  checkServerIdentity: anything,
-});
-
 const address: Check<AmqpAddress> = (value, path) => {
   if (isRecord(value) && !(value instanceof URL)) return value;
   const what = 'a URL such as amqp://user:password@host:5672/vhost (in the password, write # / ? as %23 %2F %3F)';
@@ -71,7 +60,7 @@ export function amqpNodes(options: { url: unknown; tls: unknown }, path: string)
   const at = options.url ? `${path}.url` : 'AMQP_URL';
   const addresses = oneOrMany(address)(typeof given === 'string' ? given.split(/,\s*(?=amqps?:\/\/)/) : given, at);
   if (addresses.length === 0) expected('at least one URL', undefined, at);
-  const tls = optional(tlsFields)(options.tls, `${path}.tls`) as TlsOptions | undefined;
+  const tls = optional(tlsOptions)(options.tls, `${path}.tls`);
 
   return addresses.map(({ protocol = 'amqp', hostname, port, username, password, vhost, heartbeat }) => {
     if (protocol !== 'amqp' && protocol !== 'amqps') throw new Misfit(`${at} must begin with amqp:// or amqps://.`);

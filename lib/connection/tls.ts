@@ -4,6 +4,7 @@ import { createPrivateKey } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import type { ConnectionOptions, PeerCertificate } from 'node:tls';
 import { messageOf, OutboxError } from '../errors';
+import { anything, type Check, object } from '../shape';
 
 /** The options of Node's `tls.connect` that the relay's connections follow. */
 export type TlsOptions = Pick<
@@ -21,6 +22,17 @@ export interface TlsSettings {
   servername?: string;
   verify: 'nothing' | 'chain' | 'chainAndName';
 }
+
+export const tlsOptions = object({
+  ca: anything,
+  cert: anything,
+  key: anything,
+  pfx: anything,
+  passphrase: anything,
+  servername: anything,
+  rejectUnauthorized: anything,
+  checkServerIdentity: anything,
+}) as Check<TlsOptions>;
 
 export function tlsSettings(options: TlsOptions, host: string): TlsSettings {
   if ('crl' in options && options.crl) {

@@ -3,8 +3,9 @@ import { type TransactionHandle, write } from '../adapters/transaction';
 import { announceCommit } from '../commits';
 import type { AnyEvents, EventMap, NewEvent } from '../event';
 import { oneOrMany, parse } from '../shape';
-import { explainSqlError } from '../sql-errors';
+import { explainWriteError } from '../sql-errors';
 import { Table } from '../table';
+import { causes } from './cause';
 import { insertStatement } from './insert';
 import { row } from './row';
 
@@ -18,13 +19,23 @@ export async function enqueueInto(table: Table, client: TransactionHandle, input
   const rows = parse(rowsOf, input, many ? 'events' : 'event', 'INVALID_EVENT');
   if (rows.length === 0) return [];
 
+  const cause = causes.get(client);
+  if (cause?.table.mayBe(table)) {
+    cause.enqueued = true;
+    for (const each of rows) {
+      each.correlationId ??= cause.correlationId;
+      each.inboxQueue = cause.key.queue;
+      each.inboxMessageId = cause.key.messageId;
+    }
+  }
+
   const written = write(transaction, insertStatement(table.sql, rows));
   const scheduled = rows.some(({ deliverAt }) => deliverAt !== undefined);
   transaction.afterCommit?.(() => announceCommit(table, scheduled));
   try {
     await written;
   } catch (error) {
-    throw explainSqlError(error, table);
+    throw explainWriteError(error, table.sql);
   }
   const ids = rows.map(({ id }) => id);
   return many ? ids : (ids[0] as string);

@@ -27,6 +27,8 @@ const COLUMNS = [
   column('deliver_at', 'deliverAt', (text) => `${text}::timestamptz`),
   column('body', 'body', (text) => `decode(${text}, 'base64')`),
   column('content_type', 'contentType'),
+  column('inbox_queue', 'inboxQueue'),
+  column('inbox_message_id', 'inboxMessageId'),
 ];
 
 export function insertStatement(table: string, rows: Row[]): Statement {

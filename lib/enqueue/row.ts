@@ -37,6 +37,8 @@ export interface Row extends StoredPayload {
   correlationId: string | undefined;
   destination: string | undefined;
   deliverAt: string | undefined;
+  inboxQueue?: string;
+  inboxMessageId?: string;
 }
 
 const idText = text(4096);

@@ -1,5 +1,6 @@
-import { messageOf, PermanentError } from '../errors';
+import { isPermanent, messageOf } from '../errors';
 import { type AnyEvents, type EventMap, fromWire, type OutboxEvent, type WireEvent } from '../event';
+import { LazySignal } from '../lazy-signal';
 import { callback, integer, object, oneOf, withDefault } from '../shape';
 
 /** What a handler gets beside its event. */
@@ -43,26 +44,9 @@ export interface HandlerResult {
   permanent?: boolean;
 }
 
-class Call implements PublishContext {
-  #controller: AbortController | undefined;
-
-  constructor(readonly attempt: number) {}
-
-  // Few handlers read the signal, and making one costs more than the rest of the call.
-  get signal(): AbortSignal {
-    this.#controller ??= new AbortController();
-    return this.#controller.signal;
-  }
-
-  static abort(call: Call, reason: Error): void {
-    call.#controller ??= new AbortController();
-    call.#controller.abort(reason);
-  }
-}
-
 /** Runs the user's function for each event that the addon sends, and answers exactly once for each. */
 export class HandlerRunner {
-  private readonly running = new Map<number, { call: Call; timer: NodeJS.Timeout }>();
+  private readonly running = new Map<number, { call: LazySignal; timer: NodeJS.Timeout }>();
   private results: HandlerResult[] = [];
 
   constructor(
@@ -71,16 +55,14 @@ export class HandlerRunner {
   ) {}
 
   async run({ ticket, attempt, event }: HandlerRequest): Promise<void> {
-    const call = new Call(attempt);
+    const call = Object.assign(new LazySignal(), { attempt });
     const timer = setTimeout(this.timeOut, this.sink.timeoutMs, ticket).unref();
     this.running.set(ticket, { call, timer });
     try {
       await this.sink.publish(fromWire(event), call);
       this.finish({ ticket });
     } catch (error) {
-      // Also by name, since a bundler or a test runner can load this package twice.
-      const permanent = error instanceof PermanentError || (error as Error | undefined)?.name === 'PermanentError';
-      this.finish({ ticket, error: messageOf(error).toWellFormed(), permanent });
+      this.finish({ ticket, error: messageOf(error).toWellFormed(), permanent: isPermanent(error) });
     }
   }
 
@@ -93,7 +75,7 @@ export class HandlerRunner {
   private abort(ticket: number, error: string): void {
     const running = this.running.get(ticket);
     this.finish({ ticket, error });
-    if (running) Call.abort(running.call, new Error(`The handler was abandoned: ${error}.`));
+    running?.call.abort(error);
   }
 
   private finish(result: HandlerResult): void {

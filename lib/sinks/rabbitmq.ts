@@ -14,6 +14,8 @@ export interface RabbitMqSink extends AmqpConnection {
    * `'drop'` counts it as delivered, and `{ drop: [types] }` does so for those types alone.
    */
   unroutable?: 'retry' | 'drop' | { drop: readonly string[] };
+  /** `'nestjs'` sends `{ pattern: type, data: payload }`, which NestJS's transport needs. By default the body is the payload. */
+  format?: 'plain' | 'nestjs';
 }
 
 const dropList = object({ drop: oneOrMany(shortText) });
@@ -27,6 +29,7 @@ const fields = object({
   exchange: withDefault(text(255, { allowEmpty: true }), 'events'),
   routingKey: withDefault(addressTemplate, '{type}'),
   unroutable: withDefault(unroutable, 'retry'),
+  format: withDefault(oneOf('plain', 'nestjs'), 'plain'),
 });
 
 export function rabbitMqSink(value: unknown, path: string) {

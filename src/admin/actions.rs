@@ -92,11 +92,12 @@ async fn apply(
 ) -> Result<u64> {
     let states: Vec<_> = filter.states(among).into_iter().map(State::condition).collect();
     if states.is_empty() {
-        let among = serde_json::to_string(among).unwrap_or_default();
-        return Err(Error::new(
-            Code::InvalidOption,
-            format!("This action applies only to events in the states {among}"),
-        ));
+        let scope = match action {
+            Action::Retry(_) => "retry applies to dead and retrying events, and changes only dead ones",
+            Action::Discard => "discard applies to undelivered events; delivered ones go with the retention",
+            Action::Replay => "replay applies to delivered events; for the others there is retry",
+        };
+        return Err(Error::new(Code::InvalidOption, scope));
     }
     let in_state = format!("({})", states.join(" OR "));
     let found = format!("FROM {{outbox}} WHERE {in_state} AND {}", Filter::CONDITION);

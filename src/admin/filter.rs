@@ -14,14 +14,18 @@ pub enum State {
     Scheduled,
     Dead,
     Delivered,
+    /// Past its time, and not yet moved into the order because no relay is running. Users see it as ready.
+    #[serde(rename(serialize = "ready"))]
+    Overdue,
     /// Ready, retrying or waiting.
     Pending,
 }
 
 impl State {
-    pub const UNDELIVERED: &[Self] = &[Self::Ready, Self::Retrying, Self::Waiting, Self::Scheduled, Self::Dead];
+    pub const UNDELIVERED: &[Self] =
+        &[Self::Ready, Self::Retrying, Self::Waiting, Self::Scheduled, Self::Overdue, Self::Dead];
 
-    /// Each event meets exactly one of these, `Pending` aside. Each implies the predicate of one index.
+    /// Each event meets exactly one of these. Each implies the predicate of one index.
     pub fn condition(self) -> &'static str {
         match self {
             Self::Ready => "{ready}",
@@ -30,15 +34,25 @@ impl State {
             Self::Waiting => {
                 "(({parked} AND retry_at IS NULL) OR ({failed} AND retry_at < 'infinity' AND attempts = 0))"
             }
-            Self::Scheduled => "{scheduled}",
+            Self::Scheduled => "({scheduled} AND deliver_at > now())",
+            Self::Overdue => "({scheduled} AND deliver_at <= now())",
             Self::Dead => "({failed} AND retry_at = 'infinity')",
             Self::Delivered => "(processed_at IS NOT NULL)",
-            Self::Pending => "(processed_at IS NULL AND deliver_at IS NULL AND retry_at IS DISTINCT FROM 'infinity')",
+            Self::Pending => unreachable!("pending is asked for, and stands for others"),
         }
     }
 
+    /// For a name that our own SQL wrote.
+    pub fn named(name: &str) -> Self {
+        serde_json::from_value(name.into()).expect("a state's name")
+    }
+
     fn includes(self, other: Self) -> bool {
-        self == other || (self == Self::Pending && matches!(other, Self::Ready | Self::Retrying | Self::Waiting))
+        match self {
+            Self::Pending => matches!(other, Self::Ready | Self::Overdue | Self::Retrying | Self::Waiting),
+            Self::Ready => matches!(other, Self::Ready | Self::Overdue),
+            _ => self == other,
+        }
     }
 }
 

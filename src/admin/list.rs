@@ -12,7 +12,7 @@ use crate::postgres::Database;
 use crate::postgres::rows::{EVENT_COLUMNS, Page, Stored, unix_ms};
 
 /// A page ends early when its payloads reach this size.
-const PAGE_BYTES: usize = 32 << 20;
+pub const PAGE_BYTES: usize = 32 << 20;
 const PROGRESS: &str = "error_code, error_message,
     CASE WHEN coalesce(deliver_at, retry_at) < 'infinity' THEN greatest(coalesce(deliver_at, retry_at), 'epoch') END,
     CASE WHEN isfinite(processed_at) THEN processed_at END, (extract(epoch FROM least(greatest(processed_at, 'epoch'), '9999-01-01')) * 1e6)::int8";
@@ -38,9 +38,20 @@ pub struct Listed {
 }
 
 #[derive(Serialize)]
-struct Failure {
+pub struct Failure {
     code: String,
     message: Option<String>,
+}
+
+impl Failure {
+    /// From two columns: the code and the message.
+    pub fn decode(row: &Row, first: usize) -> Option<Self> {
+        row.get::<_, Option<String>>(first).map(|code| Self { code, message: row.get(first + 1) })
+    }
+}
+
+pub fn bad_cursor() -> Error {
+    Error::new(Code::InvalidOption, "filter.after must be a cursor that list gave")
 }
 
 /// Where an event stands in a listing: the undelivered by their order, and then the delivered, latest first.
@@ -62,9 +73,8 @@ impl Cursor {
 }
 
 pub async fn list(database: &Database, Request { filter, limit, after }: Request) -> Result<Vec<Listed>> {
-    let invalid = || Error::new(Code::InvalidOption, "filter.after must be the cursor of an event that list gave");
     let after =
-        after.map_or(Ok(Cursor::Undelivered { seq: i64::MIN }), |text| Cursor::parse(&text).ok_or_else(invalid))?;
+        after.map_or(Ok(Cursor::Undelivered { seq: i64::MIN }), |text| Cursor::parse(&text).ok_or_else(bad_cursor))?;
     let connection = super::open(database).await?;
     let (mut page, mut listed) = (Page::new(PAGE_BYTES), Vec::new());
     let mut take = |row: Row| {
@@ -78,7 +88,7 @@ pub async fn list(database: &Database, Request { filter, limit, after }: Request
     if let (Cursor::Undelivered { seq }, false) = (&after, states.is_empty()) {
         let each: Vec<String> = states.into_iter().map(first_in_state).collect();
         let sql = format!(
-            "SELECT {{event}}, {PROGRESS}, state FROM ({} ORDER BY seq LIMIT $8) AS found JOIN {{outbox}} USING (id, seq) ORDER BY seq",
+            "SELECT {{event}}, {PROGRESS}, state FROM (SELECT * FROM ({}) AS each ORDER BY seq LIMIT $8) AS found JOIN {{outbox}} USING (id, seq) ORDER BY seq",
             each.join(" UNION ALL ")
         );
         room -= connection.for_each(&sql, &filter.params(&[seq, &room]), &mut take).await? as i64;
@@ -125,12 +135,12 @@ impl Listed {
     fn new(stored: &Stored, row: &Row) -> Self {
         let column = |offset| EVENT_COLUMNS + offset;
         let time = |offset| row.get::<_, Option<SystemTime>>(column(offset)).map(unix_ms);
-        let state = serde_json::from_value(row.get::<_, &str>(column(5)).into()).unwrap_or(State::Ready);
+        let state = State::named(row.get(column(5)));
         Self {
             event: Arc::default(),
             state,
             attempts: stored.event.attempts,
-            error: row.get::<_, Option<String>>(column(0)).map(|code| Failure { code, message: row.get(column(1)) }),
+            error: Failure::decode(row, column(0)),
             due_at: time(2).filter(|_| matches!(state, State::Scheduled | State::Retrying)),
             delivered_at: time(3),
             cursor: match state {

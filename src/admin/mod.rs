@@ -2,6 +2,7 @@
 
 mod actions;
 mod filter;
+mod letters;
 mod list;
 mod settings;
 mod status;
@@ -16,10 +17,13 @@ use serde_json::value::{RawValue, to_raw_value};
 pub use status::status;
 
 use crate::error::{Code, Error, Result};
+use crate::inbox;
 use crate::postgres::{Connection, Database, Profile, migrate, schema};
 
 /// An action holds two, and a question may be asked meanwhile.
 pub const CONNECTIONS: usize = 3;
+/// A purge keeps the process alive, so it goes on later rather than for long.
+const INBOX_PURGE_TIME: Duration = Duration::from_secs(2);
 const IDLE_LIFE: Duration = Duration::from_secs(5);
 
 #[derive(Deserialize)]
@@ -34,6 +38,10 @@ pub enum Request {
     Pause {},
     Resume {},
     Configure(settings::Changes),
+    ListLetters(letters::Request),
+    RetryLetters(letters::Request),
+    DiscardLetters(letters::Request),
+    PurgeInbox {},
 }
 
 pub struct Admin {
@@ -65,6 +73,10 @@ impl Admin {
             Request::Retry(request) => json(actions::retry(database, request).await?),
             Request::Discard(selection) => json(actions::discard(database, selection).await?),
             Request::Replay(selection) => json(actions::replay(database, selection).await?),
+            Request::ListLetters(request) => json(letters::list(database, request).await?),
+            Request::RetryLetters(request) => json(letters::retry(database, request).await?),
+            Request::DiscardLetters(request) => json(letters::discard(database, request).await?),
+            Request::PurgeInbox {} => json(inbox::purge(database, INBOX_PURGE_TIME).await?),
             Request::Pause {} => json(settings::pause(database).await?),
             Request::Resume {} => json(settings::resume(database).await?),
             Request::Configure(changes) => json(settings::configure(database, changes).await?),

@@ -10,6 +10,7 @@ use crate::postgres::{Database, LANES, Lock, Param, Profile};
 #[serde(rename_all = "camelCase")]
 pub struct Changes {
     retention_ms: Option<Retention>,
+    inbox_retention_ms: Option<Retention>,
 }
 
 #[derive(Deserialize)]
@@ -19,10 +20,12 @@ struct Retention {
 }
 
 pub async fn configure(database: &Database, changes: Changes) -> Result<()> {
-    match changes.retention_ms {
-        Some(Retention { ms }) => update(database, "retention = $1 * interval '1 ms'", &ms).await,
-        None => Ok(()),
+    for (column, change) in [("retention", changes.retention_ms), ("inbox_retention", changes.inbox_retention_ms)] {
+        if let Some(Retention { ms }) = change {
+            update(database, &format!("{column} = $1 * interval '1 ms'"), &ms).await?;
+        }
     }
+    Ok(())
 }
 
 /// A pass reads the flag after it has its lanes. So once each lane has been free, no pass that missed it is left.

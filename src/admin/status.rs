@@ -2,6 +2,7 @@ use futures_util::try_join;
 use serde::Serialize;
 
 use super::filter::State;
+use super::letters;
 use crate::error::Result;
 use crate::postgres::{Connection, Database};
 use crate::source::polling::Lanes;
@@ -23,6 +24,8 @@ pub struct Status {
     oldest_pending_age_ms: i64,
     paused: bool,
     retention_ms: Option<i64>,
+    inbox_retention_ms: Option<i64>,
+    inbox: letters::Counts,
 }
 
 #[derive(Default)]
@@ -32,21 +35,23 @@ struct Tally {
     oldest_ms: i64,
 }
 
-const AGE_MS: &str =
-    "extract(epoch FROM now() - greatest(least(min(coalesce(queued_at, created_at)), now()), 'epoch')) * 1000";
+const AGE_MS: &str = "extract(epoch FROM now() - greatest(least(min(greatest(created_at, queued_at, deliver_at)), now()), 'epoch')) * 1000";
 
 pub async fn status(database: &Database) -> Result<Status> {
     let connection = &super::open(database).await?;
     let heads = format!(
-        "SELECT ({AGE_MS})::int8, bool_or(paused), (extract(epoch FROM max(retention)) * 1000)::int8
+        "SELECT ({AGE_MS})::int8, bool_or(paused), (extract(epoch FROM max(retention)) * 1000)::int8,
+           (extract(epoch FROM max(inbox_retention)) * 1000)::int8
          FROM {{meta}} LEFT JOIN (
            unnest($1) AS lane CROSS JOIN LATERAL (SELECT * FROM {{outbox}} WHERE {{ready}} AND {{lane}} = lane ORDER BY seq LIMIT 1) AS head
          ) ON true"
     );
     let lanes = Lanes::ALL.from(0);
-    let (_, ready, retrying, waiting, scheduled, dead, table) = try_join!(
+    let (inbox, _, ready, overdue, retrying, waiting, scheduled, dead, table) = try_join!(
+        letters::counts(connection),
         connection.script("SET LOCAL enable_seqscan = off"),
         tally(connection, State::Ready),
+        tally(connection, State::Overdue),
         tally(connection, State::Retrying),
         tally(connection, State::Waiting),
         tally(connection, State::Scheduled),
@@ -54,23 +59,26 @@ pub async fn status(database: &Database) -> Result<Status> {
         async { connection.query_one(&heads, &[&lanes]).await },
     )?;
     connection.commit().await?;
+    let pending = [&ready, &overdue, &retrying, &waiting];
     Ok(Status {
-        pending: ready.count + retrying.count + waiting.count,
+        pending: pending.iter().map(|tally| tally.count).sum(),
         retrying: retrying.count,
         waiting: waiting.count,
         scheduled: scheduled.count,
         dead: dead.count,
-        estimated: [&ready, &retrying, &waiting, &scheduled, &dead].iter().any(|tally| tally.estimated),
-        oldest_pending_age_ms: ready.oldest_ms.max(retrying.oldest_ms).max(waiting.oldest_ms).max(table.get(0)),
+        estimated: pending.into_iter().chain([&scheduled, &dead]).any(|tally| tally.estimated),
+        oldest_pending_age_ms: pending.iter().map(|tally| tally.oldest_ms).fold(table.get(0), i64::max),
         paused: table.get(1),
         retention_ms: table.get(2),
+        inbox_retention_ms: table.get(3),
+        inbox,
     })
 }
 
 async fn tally(connection: &Connection, state: State) -> Result<Tally> {
     let condition = state.condition();
     let counted = format!(
-        "SELECT count(*), ({AGE_MS})::int8 FROM (SELECT queued_at, created_at FROM {{outbox}} WHERE {condition} LIMIT $1) AS event"
+        "SELECT count(*), ({AGE_MS})::int8 FROM (SELECT created_at, queued_at, deliver_at FROM {{outbox}} WHERE {condition} LIMIT $1) AS event"
     );
     let row = connection.query_one(&counted, &[&(EXACT_UP_TO + 1)]).await?;
     let mut tally = Tally { count: row.get(0), estimated: false, oldest_ms: row.get(1) };

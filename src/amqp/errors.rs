@@ -17,7 +17,7 @@ pub fn reply(error: &lapin::Error) -> Option<(u16, &str)> {
 }
 
 fn describe(error: &lapin::Error) -> String {
-    printable(&reply(error).map_or_else(|| chain(error), |(_, words)| words.into()), 500)
+    printable(&reply(error).map_or_else(|| chain(error).replace("IO error: ", ""), |(_, words)| words.into()), 500)
 }
 
 pub fn explain(broker: &str, error: &lapin::Error) -> Error {
@@ -26,6 +26,13 @@ pub fn explain(broker: &str, error: &lapin::Error) -> Error {
             Error::caused(Code::BrokerRefused, format_args!("{broker} refused"), describe(error))
         }
         _ => Error::caused(Code::BrokerUnavailable, format_args!("Lost the connection to {broker}"), describe(error)),
+    }
+}
+
+pub fn explain_setup(broker: &str, error: &lapin::Error) -> Error {
+    match super::topology::is_missing(error) {
+        true => Error::caused(Code::QueueMissing, broker, describe(error)),
+        false => explain(broker, error),
     }
 }
 

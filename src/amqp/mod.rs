@@ -1,27 +1,32 @@
 //! Connections to RabbitMQ. lapin's own recovery stays off: a lost connection is dropped, and a new one is made.
 
 mod errors;
+mod format;
+pub mod incoming;
+mod topology;
 
 use std::net::{Shutdown, TcpStream};
+use std::pin::Pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
-use lapin::options::ExchangeDeclareOptions;
+use async_openssl::SslStream;
 use lapin::tcp::AsyncTcpStream;
-use lapin::types::{FieldTable, ShortString};
 use lapin::uri::{AMQPAuthority, AMQPQueryString, AMQPUri, AMQPUserInfo};
-use lapin::{Channel, Connection, ConnectionProperties, ExchangeKind};
+use lapin::{Channel, Connection, ConnectionProperties};
 use openssl::ssl::SslConnector;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::time::timeout;
 
-pub use errors::{ACCESS_REFUSED, NOT_FOUND, PRECONDITION_FAILED, explain, reply};
+pub use errors::{ACCESS_REFUSED, NOT_FOUND, PRECONDITION_FAILED, explain, explain_setup, reply};
+pub use format::Format;
+pub use topology::{Queue, short};
 
 use crate::error::{Code, Error, Policy, Result};
 use crate::net::{CONNECT_DEADLINE, dial, silence};
-use crate::tls::TlsSettings;
+use crate::tls::{TlsSettings, handshake_failure};
 
 /// A peer that is silent for two of these is gone. The heartbeat runs on a thread of its own, so it can be short.
 const HEARTBEAT_SECONDS: u16 = 5;
@@ -97,11 +102,17 @@ impl Link {
         let (plug, socket) = socket.await.map_err(|cause| errors::explain_login(&name, &cause.into()))?;
 
         let handshake = async {
-            let mut stream = AsyncTcpStream::Plain(async_compat::Compat::new(socket));
-            if let Some(connector) = tls {
-                let servername = node.tls.as_ref().and_then(|tls| tls.servername.as_ref());
-                stream = stream.into_openssl(connector, servername.unwrap_or(&node.host)).await?;
-            }
+            let socket = async_compat::Compat::new(socket);
+            let stream = match tls {
+                None => AsyncTcpStream::Plain(socket),
+                Some(connector) => {
+                    let name = node.tls.as_ref().and_then(|tls| tls.servername.as_ref()).unwrap_or(&node.host);
+                    let stream = connector.configure().and_then(|ssl| SslStream::new(ssl.into_ssl(name)?, socket));
+                    let mut stream = stream.map_err(std::io::Error::other)?;
+                    Pin::new(&mut stream).connect().await.map_err(|error| handshake_failure(stream.ssl(), &error))?;
+                    AsyncTcpStream::Openssl(stream)
+                }
+            };
             let stream = Mutex::new(Some(stream));
             let once = async move |_, _| stream.lock().take().ok_or_else(|| std::io::Error::other("used").into());
             let properties = ConnectionProperties::default().with_connection_name("pg-outbox-relay".into());
@@ -165,22 +176,6 @@ impl Link {
 
     pub async fn channel(&self) -> lapin::Result<Channel> {
         self.call(self.connection.create_channel()).await
-    }
-
-    /// Leaves an existing exchange as it is, whatever its type, and declares a missing one as a durable topic exchange.
-    pub async fn ensure_exchange(&self, name: &ShortString) -> lapin::Result<()> {
-        let declare = async |passive| {
-            let options = ExchangeDeclareOptions { passive, durable: true, ..Default::default() };
-            let channel = self.channel().await?;
-            self.call(channel.exchange_declare(name.clone(), ExchangeKind::Topic, options, FieldTable::default())).await
-        };
-        if name.as_str().is_empty() {
-            return Ok(());
-        }
-        match declare(true).await {
-            Err(error) if reply(&error).is_some_and(|(code, _)| code == NOT_FOUND) => declare(false).await,
-            other => other,
-        }
     }
 }
 

@@ -1,18 +1,13 @@
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use napi::Status;
-use napi::bindgen_prelude::Promise;
-use napi::threadsafe_function::ThreadsafeFunction;
 use napi_derive::napi;
 use serde::Deserialize;
 
-use super::{Done, RUNTIME, from_json, reply};
+use super::{AsyncCallback, Done, RUNTIME, ask, from_json, reply};
 use crate::admin::{self, Admin};
 use crate::error::{Code, Error, Result};
 use crate::postgres::{self, Login, LoginHook, Server, Settings, Table, schema};
-
-type LoginCallback = ThreadsafeFunction<(), Promise<String>, (), Status, false, true>;
 
 #[derive(Deserialize)]
 struct Config {
@@ -29,7 +24,7 @@ pub struct Database {
 #[napi]
 impl Database {
     #[napi(constructor, catch_unwind)]
-    pub fn new(config: String, login: Option<LoginCallback>) -> napi::Result<Self> {
+    pub fn new(config: String, login: Option<AsyncCallback>) -> napi::Result<Self> {
         let Config { settings, schema, table } = from_json(&config)?;
         let server = Server::new(settings, login.map(login_hook))?;
         let table = Table { schema, name: table };
@@ -61,21 +56,19 @@ pub fn migration_sql(request: String) -> napi::Result<String> {
     Ok(schema::script(&Table { schema, name: table }, adopt))
 }
 
-fn login_hook(callback: LoginCallback) -> LoginHook {
+fn login_hook(callback: AsyncCallback) -> LoginHook {
     let callback = Arc::new(callback);
     Box::new(move || ask_for_login(callback.clone()).boxed())
 }
 
-async fn ask_for_login(callback: Arc<LoginCallback>) -> Result<Login> {
+async fn ask_for_login(callback: Arc<AsyncCallback>) -> Result<Login> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Failure {
         sql_state: String,
         message: String,
     }
-    let answer = async { callback.call_async_catch(()).await?.await };
-    let answer = answer.await.map_err(|_| Error::new(Code::Closed, "The thread that owns this outbox has ended"))?;
-    from_json::<Result<Login, Failure>>(&answer)?.map_err(|Failure { sql_state, message }| {
+    ask::<Result<Login, Failure>>(callback, String::new()).await?.map_err(|Failure { sql_state, message }| {
         let code = if postgres::refuses_login(&sql_state) { Code::DatabaseRefused } else { Code::DatabaseUnavailable };
         Error::caused(code, "The pool's password function or connect hook failed", message)
     })

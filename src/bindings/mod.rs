@@ -7,20 +7,23 @@
 #![allow(unsafe_code)]
 #![cfg_attr(test, allow(dead_code))]
 
+mod consumer;
 mod database;
 mod relay;
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use napi::Status;
-use napi::bindgen_prelude::Unknown;
+use napi::bindgen_prelude::{Promise, Unknown};
 use napi::threadsafe_function::{ThreadsafeFunction, ThreadsafeFunctionCallMode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::runtime::{Builder, Runtime};
 
 use crate::error::{Code, Error, Result};
-use crate::relay::{Warning, caught};
+use crate::sink::handler::Request;
+use crate::supervise::caught;
+use crate::warnings::Warning;
 
 /// Two threads keep any broker busy, and leave the other cores to the service.
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
@@ -37,6 +40,28 @@ static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
 type Done = ThreadsafeFunction<String, Unknown<'static>, String, Status, false>;
 /// Called any number of times. It does not keep the event loop alive.
 type Listener = ThreadsafeFunction<String, Unknown<'static>, String, Status, false, true>;
+
+/// An async function that never rejects, since a rejection cannot cross to another thread.
+type AsyncCallback = ThreadsafeFunction<String, Promise<String>, String, Status, false, true>;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+enum Notification {
+    Warning(Warning),
+    Publish(Vec<Request>),
+    StartRelay(()),
+}
+
+fn notifier(listener: Listener) -> Arc<dyn Fn(Notification) + Send + Sync> {
+    Arc::new(move |notification| {
+        listener.call(to_json(&notification), ThreadsafeFunctionCallMode::NonBlocking);
+    })
+}
+
+async fn ask<T: DeserializeOwned>(callback: Arc<AsyncCallback>, question: String) -> Result<T> {
+    let answer = async { callback.call_async_catch(question).await?.await };
+    from_json(&answer.await.map_err(|_| Error::new(Code::Closed, "The thread that owns this outbox has ended"))?)
+}
 
 fn reply<T: Serialize>(done: Done, work: impl Future<Output = Result<T>> + Send + 'static) {
     RUNTIME.spawn(async move {

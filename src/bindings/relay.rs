@@ -1,32 +1,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use napi::threadsafe_function::ThreadsafeFunctionCallMode;
 use napi_derive::napi;
-use serde::Serialize;
 
 use super::database::Database;
-use super::{Done, Listener, RUNTIME, from_json, reply, to_json};
-use crate::relay::{self, Monitor, Warning};
-use crate::sink::handler::{Calls, Request};
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-enum Notification {
-    Warning(Warning),
-    Publish(Vec<Request>),
-}
+use super::{Done, Listener, Notification, RUNTIME, from_json, notifier, reply, to_json};
+use crate::monitor::Monitor;
+use crate::relay;
+use crate::sink::handler::Calls;
 
 #[napi]
-pub struct Relay(Arc<relay::Relay>);
+pub struct Relay(pub(super) Arc<relay::Relay>);
 
 #[napi]
 impl Relay {
     #[napi(constructor, catch_unwind)]
     pub fn new(database: &Database, config: String, listener: Listener) -> napi::Result<Self> {
-        let notify = Arc::new(move |notification: Notification| {
-            listener.call(to_json(&notification), ThreadsafeFunctionCallMode::NonBlocking);
-        });
+        let notify = notifier(listener);
         let warn = notify.clone();
         let monitor = Monitor::new(move |warning| warn(Notification::Warning(warning)));
         let calls = Calls::new(move |requests| notify(Notification::Publish(requests)));

@@ -43,11 +43,13 @@ pub fn steps(start: Start) -> Vec<Step> {
                 Start::Nothing => include_str!("migrations/001_retention.sql"),
                 _ => include_str!("migrations/001_numbering.sql"),
             }),
+            Script(include_str!("migrations/001_inbox.sql")),
             Index { suffix: "relay_ready", definition: "(({lane}), seq) WHERE {ready}" },
             Index { suffix: "relay_parked", definition: "({key}, seq) WHERE {parked}" },
             Index { suffix: "relay_failed", definition: "(retry_at) WHERE {failed}" },
             Index { suffix: "relay_later", definition: "(deliver_at, seq) WHERE {scheduled}" },
             Index { suffix: "relay_sent", definition: "(processed_at) WHERE processed_at IS NOT NULL" },
+            Index { suffix: "relay_cause", definition: "(inbox_queue, inbox_message_id, seq) WHERE {caused}" },
             Reached { version: 1, oldest_code: 1 },
         ]);
     }

@@ -17,7 +17,7 @@ use tokio_util::either::Either;
 use super::errors::explain_login;
 use crate::error::{Code, Error, Result, chain};
 use crate::net::{CONNECT_DEADLINE, dial, silence};
-use crate::tls::TlsSettings;
+use crate::tls::{TlsSettings, handshake_failure};
 
 const HOOK_DEADLINE: Duration = Duration::from_secs(15);
 const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
@@ -113,10 +113,7 @@ impl Server {
         let host = &self.settings.host;
         let name = tls.servername.as_ref().filter(|_| host.parse::<std::net::IpAddr>().is_ok()).unwrap_or(host);
         let mut stream = SslStream::new(connector.configure()?.into_ssl(name)?, socket)?;
-        match Pin::new(&mut stream).connect().await {
-            Ok(()) => Ok(Either::Right(stream)),
-            Err(error) if stream.ssl().verify_result().as_raw() == 0 => Err(error.into()),
-            Err(_) => Err(format!("certificate verify failed: {}", stream.ssl().verify_result()).into()),
-        }
+        Pin::new(&mut stream).connect().await.map_err(|error| handshake_failure(stream.ssl(), &error))?;
+        Ok(Either::Right(stream))
     }
 }

@@ -18,6 +18,8 @@ pub enum Lock {
     Schedule,
     /// Held by whoever deletes or replays delivered events.
     History,
+    /// Held by whoever changes a line of letters.
+    Letters,
 }
 
 impl Lock {
@@ -26,6 +28,7 @@ impl Lock {
             Self::Lane(lane) => lane,
             Self::Schedule => 100,
             Self::History => 101,
+            Self::Letters => 102,
         }
     }
 }
@@ -57,7 +60,7 @@ impl Table {
     fn placeholder(&self, name: &str) -> String {
         match name {
             "outbox" => self.qualified(""),
-            "meta" => self.qualified("_meta"),
+            "meta" | "inbox" | "letters" | "crashes" => self.qualified(&format!("_{name}")),
             "schema" => self.schema.as_deref().map(identifier).unwrap_or_default(),
             "regclass" => format!("{}::regclass", literal(&self.qualified(""))),
             "lock" => format!("{}::oid::int4, {LOCK_BASE}", self.placeholder("regclass")),
@@ -69,6 +72,7 @@ impl Table {
             "parked" => "(processed_at IS NULL AND parked)".into(),
             "failed" => "(processed_at IS NULL AND retry_at IS NOT NULL)".into(),
             "scheduled" => "(processed_at IS NULL AND deliver_at IS NOT NULL)".into(),
+            "caused" => "(processed_at IS NULL AND inbox_queue IS NOT NULL)".into(),
             "event" => self.render(include_str!("event_columns.sql")),
             _ => match name.split_once(':') {
                 Some(("name", suffix)) => identifier(&format!("{}_{suffix}", self.name)),
@@ -86,7 +90,7 @@ impl Table {
     pub fn permission_denied(&self, cause: &str) -> Error {
         let usage = self.schema.as_ref().map(|_| "GRANT USAGE ON SCHEMA {schema} TO <this role>; ").unwrap_or_default();
         let grant = self
-            .render(&format!("{usage}GRANT SELECT, INSERT, UPDATE, DELETE ON {{outbox}}, {{meta}} TO <this role>;"));
+            .render(&format!("{usage}GRANT SELECT, INSERT, UPDATE, DELETE ON {{outbox}}, {{meta}}, {{inbox}}, {{letters}}, {{crashes}} TO <this role>;"));
         let what = format!("PostgreSQL: {cause}. As the table's owner, run: {}", grant.trim_end());
         Error { cause: Some(cause.into()), ..Error::new(Code::PermissionDenied, what) }
     }

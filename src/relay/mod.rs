@@ -5,16 +5,12 @@
 mod agenda;
 mod dispatch;
 mod housekeeping;
-mod monitor;
 mod order;
 mod pace;
 mod pass;
 mod poller;
 mod run;
 mod stragglers;
-mod supervise;
-mod verdict;
-mod warnings;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -24,15 +20,14 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-pub use monitor::{Health, Monitor};
-pub use supervise::caught;
-pub use warnings::Warning;
+use crate::monitor::{Health, Monitor};
+use crate::supervise::caught;
 
 use self::poller::Poller;
 use self::run::Run;
 use crate::admin;
 use crate::config::RelayConfig;
-use crate::error::{Code, Error, Policy, Result};
+use crate::error::{Code, Error, Result};
 use crate::postgres::Database;
 use crate::sink::handler::Calls;
 use crate::source::polling::upkeep;
@@ -110,12 +105,24 @@ impl Relay {
         std::mem::take(&mut *self.state.lock()).run.inspect(|run| run.ended.cancel());
     }
 
-    pub fn wake(&self, set_timers: bool) {
-        self.state.lock().run.as_ref().inspect(|run| run.alarm.ring(set_timers));
+    /// Returns whether there was a started relay to wake.
+    pub fn wake(&self, set_timers: bool) -> bool {
+        let state = self.state.lock();
+        state.run.as_ref().inspect(|run| run.alarm.ring(set_timers));
+        state.started
+    }
+
+    pub fn is_started(&self) -> bool {
+        self.state.lock().started
+    }
+
+    /// Changes whenever a pass has been committed.
+    pub fn settlements(&self) -> tokio::sync::watch::Receiver<()> {
+        self.monitor.settlements.subscribe()
     }
 
     pub fn health(&self) -> Health {
-        self.monitor.health(self.state.lock().started)
+        self.monitor.health(self.is_started())
     }
 
     async fn drain_in_turn(&self, run: &Arc<Run>) -> Result<Drained> {
@@ -160,15 +167,8 @@ impl Relay {
 
 /// Fails on what waiting cannot mend, and warns of the rest.
 async fn check(run: &Run) -> Result<()> {
-    let tolerate = |outcome: Result<()>| match outcome {
-        Err(error) if error.policy() != Policy::Setup => {
-            run.monitor.outage(&error);
-            Ok(())
-        }
-        outcome => outcome,
-    };
-    let database = async { tolerate(upkeep::verify(&run.database).await) };
-    let sink = async { tolerate(run.dispatcher.sink.ready().await) };
+    let database = async { run.monitor.tolerate(upkeep::verify(&run.database).await) };
+    let sink = async { run.monitor.tolerate(run.dispatcher.sink.ready().await) };
     tokio::try_join!(database, sink).map(drop)
 }
 

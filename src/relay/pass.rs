@@ -8,11 +8,11 @@ use tokio::time::Instant;
 use super::agenda::Errand;
 use super::dispatch::Outcome;
 use super::run::Run;
-use super::verdict::judge;
-use crate::config::Ordering;
+use crate::config::{Ordering, Rules};
 use crate::error::{Error, Result};
 use crate::postgres::rows::Stored;
-use crate::source::polling::{Claim, Lanes, Verdict, settle};
+use crate::source::polling::{Claim, Lanes, settle};
+use crate::verdict::{Verdict, on_failure};
 
 /// What the agenda learns from a pass.
 #[derive(Debug, Default)]
@@ -52,6 +52,7 @@ pub async fn pass(run: &Run, errand: Errand, mut claim: Claim) -> Result<Report>
         .collect();
     settle(&claim.connection, &verdicts, claim.delete_delivered).await?;
     run.stragglers.forget(&receipts);
+    run.monitor.settlements.send_replace(());
 
     let mut report = Report { more: claim.full, took: began.elapsed(), ..Report::default() };
     for (row, verdict) in &verdicts {
@@ -81,4 +82,14 @@ pub async fn pass(run: &Run, errand: Errand, mut claim: Claim) -> Result<Report>
     }
     report.managed = (claim.page.overflowed || round.timed_out).then_some(rows.len() - unsent);
     Ok(report)
+}
+
+/// With no verdict the event stays as it was.
+fn judge(rules: &Rules, attempts: u32, chained: bool, outcome: &Outcome) -> Option<Verdict> {
+    match outcome {
+        Outcome::Unsent => None,
+        Outcome::Delivered => Some(Verdict::Delivered),
+        Outcome::InFlight => Some(Verdict::Lease { parks: chained }),
+        Outcome::Failed(error) => on_failure(rules, attempts, chained, error),
+    }
 }

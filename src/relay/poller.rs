@@ -10,28 +10,45 @@ use super::agenda::{Agenda, Errand, Next};
 use super::pace::Pace;
 use super::pass::{Report, pass};
 use super::run::Run;
-use super::supervise::caught;
 use crate::config::Ordering;
 use crate::error::Result;
 use crate::source::polling::{Claim, Demand, Lanes, upkeep};
+use crate::supervise::caught;
 
 const EVICTION_INTERVAL: Duration = Duration::from_secs(1);
+
+struct Finished {
+    errand: Errand,
+    lanes: Lanes,
+    began: Instant,
+    report: Result<Report>,
+}
 
 pub struct Poller {
     run: Arc<Run>,
     agenda: Agenda,
-    passes: JoinSet<(Errand, Lanes, Result<Report>)>,
+    passes: JoinSet<Finished>,
     /// Where a drain ends.
     until: Option<(i64, SystemTime)>,
     /// After any failure the schema and the role's rights are checked again.
     verified: bool,
     checked_for_frozen: Instant,
+    /// Only a pass that began after this shows that the outage is over.
+    failed_at: Option<Instant>,
 }
 
 impl Poller {
     pub fn new(run: Arc<Run>) -> Self {
         let agenda = Agenda::new(run.max_passes, Pace::new(run.batch_size, run.max_passes));
-        Self { run, agenda, passes: JoinSet::new(), until: None, verified: false, checked_for_frozen: Instant::now() }
+        Self {
+            run,
+            agenda,
+            passes: JoinSet::new(),
+            until: None,
+            verified: false,
+            checked_for_frozen: Instant::now(),
+            failed_at: None,
+        }
     }
 
     /// Never ends by itself. Passes that are under way outlive the future.
@@ -42,7 +59,7 @@ impl Poller {
             if let Err(error) = outcome {
                 self.run.monitor.outage(&error);
                 self.agenda.outage(began);
-                self.verified = false;
+                (self.verified, self.failed_at) = (false, Some(Instant::now()));
             }
         }
     }
@@ -70,8 +87,7 @@ impl Poller {
     async fn wind_down(&mut self) -> Result<()> {
         let mut result = Ok(());
         while let Some(finished) = self.passes.join_next().await {
-            result =
-                result.and(finished.map_or(Ok(()), |(errand, lanes, report)| self.finished(errand, lanes, report)));
+            result = result.and(finished.map_or(Ok(()), |finished| self.finished(finished)));
         }
         let (run, abandon) = (&self.run, &self.run.dispatcher.abandon);
         while run.dispatcher.halt.is_cancelled() && !run.stragglers.is_empty() && !abandon.is_cancelled() {
@@ -113,7 +129,7 @@ impl Poller {
                 },
             },
         };
-        (Instant::now(), finished.map_or(Ok(()), |(errand, lanes, report)| self.finished(errand, lanes, report)))
+        (Instant::now(), finished.map_or(Ok(()), |finished| self.finished(finished)))
     }
 
     async fn perform(&mut self, errand: Errand, lanes: Lanes) -> Result<()> {
@@ -178,7 +194,10 @@ impl Poller {
             }
         } else {
             self.agenda.claimed(errand, taken, claim.untried, contended, Instant::now());
-            self.passes.spawn(async move { (errand, taken, caught(pass(&run, errand, claim)).await) });
+            let began = Instant::now();
+            self.passes.spawn(async move {
+                Finished { errand, lanes: taken, began, report: caught(pass(&run, errand, claim)).await }
+            });
         }
         self.evict_frozen().await
     }
@@ -192,11 +211,14 @@ impl Poller {
         Ok(())
     }
 
-    fn finished(&mut self, errand: Errand, lanes: Lanes, report: Result<Report>) -> Result<()> {
+    fn finished(&mut self, Finished { errand, lanes, began, report }: Finished) -> Result<()> {
         let report = report.unwrap_or_else(|error| Report { outage: Some(error), ..Report::default() });
         self.agenda.finished(errand, lanes, &report, Instant::now());
         self.run.monitor.set_failing(self.agenda.pace.sink_is_failing());
-        report.outage.map_or(Ok(()), Err).inspect(|()| self.recovered())
+        if report.outage.is_none() && self.failed_at.is_none_or(|failed| failed < began) {
+            self.recovered();
+        }
+        report.outage.map_or(Ok(()), Err)
     }
 
     fn recovered(&mut self) {

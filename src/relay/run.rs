@@ -11,14 +11,14 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::dispatch::Dispatcher;
-use super::monitor::Monitor;
 use super::stragglers::Stragglers;
-use super::supervise::supervise;
 use crate::config::{RelayConfig, Rules};
 use crate::error::{Code, Error};
+use crate::monitor::Monitor;
 use crate::postgres::Database;
 use crate::sink::Sink;
 use crate::source::polling::Scanner;
+use crate::supervise::supervise;
 
 /// How long a stopping relay goes on taking events. A large backlog is left to the next relay.
 const LAST_PASS: Duration = Duration::from_secs(2);

@@ -16,6 +16,10 @@ enum Part {
 }
 
 impl Address {
+    pub fn fixed(text: String) -> Self {
+        Self(vec![Part::Text(text)])
+    }
+
     pub fn of(&self, event: &Event) -> String {
         let parts = self.0.iter().map(|part| match part {
             Part::Text(text) => text.as_str(),

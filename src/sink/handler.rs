@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{Parcel, Sink};
-use crate::error::{Code, Error, Result, printable};
+use crate::error::{Error, Result};
 use crate::event::Event;
 
 #[derive(Serialize)]
@@ -43,8 +43,7 @@ impl Calls {
     pub fn answer(&self, answers: Vec<Answer>) {
         let mut open = self.open.lock();
         for Answer { ticket, error, permanent } in answers {
-            let code = if permanent { Code::Unsendable } else { Code::HandlerFailed };
-            let failure = error.map(|text| Error::caused(code, "the handler failed", printable(&text, 1000)));
+            let failure = error.map(|message| Error::handler(&message, permanent));
             if let Some(parcel) = open.remove(&ticket) {
                 parcel.resolve(failure.map_or(Ok(()), Err));
             }

@@ -2,7 +2,8 @@
 
 mod address;
 pub mod handler;
-mod rabbitmq;
+mod kafka;
+pub mod rabbitmq;
 
 use std::sync::Arc;
 
@@ -32,6 +33,7 @@ pub trait Sink: Send + Sync {
 #[serde(tag = "type", rename_all = "lowercase")]
 pub enum SinkConfig {
     RabbitMq(rabbitmq::Config),
+    Kafka(kafka::Config),
     Handler { concurrency: usize },
 }
 
@@ -40,6 +42,7 @@ impl SinkConfig {
     pub fn open(&self, calls: &Arc<handler::Calls>) -> Result<Arc<dyn Sink>> {
         Ok(match self {
             Self::RabbitMq(config) => Arc::new(rabbitmq::RabbitMq::new(config.clone())?),
+            Self::Kafka(config) => kafka::Kafka::new(config.clone())?,
             Self::Handler { concurrency } => Arc::new(handler::Handler::new(calls.clone(), *concurrency)),
         })
     }

@@ -8,6 +8,9 @@ ALTER TABLE {outbox}
   -- Sent in place of payload: bytes, or JSON that jsonb cannot hold.
   ADD COLUMN body bytea,
   ADD COLUMN content_type text,
+  -- Of an event that a consumer's handler enqueued: the message that it handled. A session's have an empty queue.
+  ADD COLUMN inbox_queue text,
+  ADD COLUMN inbox_message_id text,
   -- The order of delivery. Rows that are here already get the lowest value, which marks them as unnumbered.
   ADD COLUMN seq bigint NOT NULL DEFAULT -9223372036854775807,
   -- Of a replayed event: its first place in the order.
@@ -43,7 +46,9 @@ CREATE TABLE IF NOT EXISTS {meta} (
   oldest_code integer NOT NULL DEFAULT 1,
   paused boolean NOT NULL DEFAULT false,
   -- How long delivered events are kept; null is for ever.
-  retention interval CHECK (retention >= interval '0')
+  retention interval CHECK (retention >= interval '0'),
+  -- How long a message's id is remembered.
+  inbox_retention interval DEFAULT interval '7 days' CHECK (inbox_retention >= interval '0')
 );
 INSERT INTO {meta} DEFAULT VALUES
 ON CONFLICT (only_row) DO UPDATE SET version = 0, oldest_code = 1, paused = false, retention = NULL;

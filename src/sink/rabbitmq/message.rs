@@ -19,18 +19,18 @@ pub struct Message {
 }
 
 impl Message {
-    pub fn new(event: &Arc<Event>, routing_key: String, frame_max: usize) -> Result<Self> {
+    pub fn new(event: Arc<Event>, routing_key: String, frame_max: usize) -> Result<Self> {
         let mut properties = BasicProperties::default()
             .with_message_id(short("id", event.id.clone())?)
             .with_type(short("type", event.kind.clone())?)
             .with_content_type(short("content type", event.body.content_type().into())?)
             .with_timestamp(event.created_at_ms.max(0).unsigned_abs() / 1000)
             .with_delivery_mode(PERSISTENT)
-            .with_headers(headers(event, frame_max)?);
+            .with_headers(headers(&event, frame_max)?);
         if let Some(id) = &event.correlation_id {
             properties = properties.with_correlation_id(short("correlation id", id.clone())?);
         }
-        Ok(Self { event: event.clone(), routing_key: short("routing key", routing_key)?, properties })
+        Ok(Self { event, routing_key: short("routing key", routing_key)?, properties })
     }
 }
 

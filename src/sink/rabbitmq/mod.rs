@@ -21,7 +21,7 @@ use self::message::Message;
 use self::wave::Fate;
 use super::address::Address;
 use super::{Parcel, Sink};
-use crate::amqp::{self, ACCESS_REFUSED, Cluster, Link, NOT_FOUND, Node, PRECONDITION_FAILED};
+use crate::amqp::{self, ACCESS_REFUSED, Cluster, Format, Link, NOT_FOUND, Node, PRECONDITION_FAILED, Queue};
 use crate::error::{Code, Error, Result, printable};
 use crate::event::Event;
 
@@ -32,6 +32,24 @@ pub struct Config {
     exchange: String,
     routing_key: Address,
     unroutable: Unroutable,
+    format: Format,
+    /// Declared on each connection, if it is missing.
+    #[serde(skip)]
+    queue: Option<Queue>,
+}
+
+impl Config {
+    pub fn to_queue(nodes: Vec<Node>, queue: Queue) -> Self {
+        let routing_key = Address::fixed(queue.name.clone());
+        Self {
+            nodes,
+            exchange: String::new(),
+            routing_key,
+            unroutable: Unroutable::Retry,
+            format: Format::Plain,
+            queue: Some(queue),
+        }
+    }
 }
 
 #[derive(Clone, Deserialize)]
@@ -60,8 +78,7 @@ struct Publisher {
 
 impl RabbitMq {
     pub fn new(config: Config) -> Result<Self> {
-        let exchange = ShortString::try_new(config.exchange.clone());
-        let exchange = exchange.map_err(|cause| Error::caused(Code::InvalidOption, "The exchange's name", cause))?;
+        let exchange = amqp::short(&config.exchange);
         let cluster = Cluster::new(&config.nodes)?;
         Ok(Self { config, exchange, cluster, publisher: Mutex::default(), connecting: Default::default() })
     }
@@ -78,6 +95,9 @@ impl RabbitMq {
         self.publisher.lock().take();
         let link = self.cluster.connect().await?;
         link.ensure_exchange(&self.exchange).await.map_err(|error| amqp::explain(&link.name, &error))?;
+        if let Some(queue) = &self.config.queue {
+            link.ensure_queue(queue).await.map_err(|error| amqp::explain(&link.name, &error))?;
+        }
         let publisher = Arc::new(Publisher { link, idle: Mutex::default(), proven_bytes: AtomicUsize::new(1024) });
         Ok(self.publisher.lock().insert(publisher).clone())
     }
@@ -101,7 +121,9 @@ impl RabbitMq {
     async fn send_together(&self, publisher: &Publisher, parcels: Vec<Parcel>) -> Vec<Parcel> {
         let (mut sent, mut messages) = (Vec::with_capacity(parcels.len()), Vec::with_capacity(parcels.len()));
         for parcel in parcels {
-            match Message::new(&parcel.event, self.config.routing_key.of(&parcel.event), publisher.link.frame_max()) {
+            let message =
+                |event| Message::new(event, self.config.routing_key.of(&parcel.event), publisher.link.frame_max());
+            match self.config.format.wrap(&parcel.event).and_then(message) {
                 Ok(message) => {
                     sent.push(parcel);
                     messages.push(message);

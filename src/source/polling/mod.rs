@@ -23,4 +23,4 @@ pub mod upkeep;
 
 pub use claim::{Claim, Demand, Scanner};
 pub use lanes::Lanes;
-pub use settle::{LEASE, Verdict, renew_leases, revive, settle};
+pub use settle::{LEASE, renew_leases, revive, settle};

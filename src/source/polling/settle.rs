@@ -8,29 +8,10 @@ use uuid::Uuid;
 use crate::error::{Error, Result};
 use crate::postgres::rows::Stored;
 use crate::postgres::{Connection, Param};
+use crate::verdict::Verdict;
 
 /// How long other relays keep off an event that was still in flight when its pass ended. It is renewed while it is.
 pub const LEASE: Duration = Duration::from_secs(4);
-
-/// `parks` says that the event heads a waiting line, so that its aggregate's later events stay behind it.
-#[derive(Clone, Debug)]
-pub enum Verdict {
-    Delivered,
-    /// Joins the end of its aggregate's waiting line.
-    Wait,
-    Retry {
-        after: Duration,
-        error: Error,
-        parks: bool,
-    },
-    Dead {
-        error: Error,
-        parks: bool,
-    },
-    Lease {
-        parks: bool,
-    },
-}
 
 /// The columns of `mark_failed.sql`.
 #[derive(Default)]

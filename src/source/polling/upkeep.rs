@@ -24,6 +24,18 @@ pub async fn verify(database: &Database) -> Result<()> {
     }
 }
 
+/// The same for a consumer, which also reads and writes the inbox's tables.
+pub async fn verify_inbox(database: &Database) -> Result<()> {
+    verify(database).await?;
+    let connection = database.connect(Profile::Queue).await?;
+    connection.transaction(connection.script("SELECT FROM {inbox}, {letters}, {crashes} WHERE false")).await
+}
+
+/// Fails if the database cannot be written to.
+pub async fn ping(database: &Database) -> Result<()> {
+    database.connect(Profile::Queue).await?.transaction(std::future::ready(Ok(()))).await
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Survey {
     pub next_retry: Option<Duration>,

@@ -1,20 +1,34 @@
-//! What an outcome means for an event.
+//! What becomes of an event or a message.
 
-use super::dispatch::Outcome;
+use std::time::Duration;
+
 use crate::config::{OnDead, Rules};
-use crate::error::Policy;
-use crate::source::polling::Verdict;
+use crate::error::{Error, Policy};
 
-/// `attempts` is how often the event had failed before, and `chained` whether others have to stay behind it.
-/// With no verdict the event stays as it was.
-pub fn judge(rules: &Rules, attempts: u32, chained: bool, outcome: &Outcome) -> Option<Verdict> {
-    let error = match outcome {
-        Outcome::Unsent => return None,
-        Outcome::Delivered => return Some(Verdict::Delivered),
-        Outcome::InFlight => return Some(Verdict::Lease { parks: chained }),
-        Outcome::Failed(error) => error.clone(),
-    };
-    let attempts = attempts.saturating_add(1);
+/// `parks` says that the event heads a waiting line, so that its aggregate's later events stay behind it.
+#[derive(Clone, Debug)]
+pub enum Verdict {
+    Delivered,
+    /// Joins the end of its aggregate's waiting line.
+    Wait,
+    Retry {
+        after: Duration,
+        error: Error,
+        parks: bool,
+    },
+    Dead {
+        error: Error,
+        parks: bool,
+    },
+    Lease {
+        parks: bool,
+    },
+}
+
+/// `attempts` is how often it had failed before, and `chained` whether others have to stay behind it.
+/// An outage has no verdict: it stays as it was.
+pub fn on_failure(rules: &Rules, attempts: u32, chained: bool, error: &Error) -> Option<Verdict> {
+    let (attempts, error) = (attempts.saturating_add(1), error.clone());
     match error.policy() {
         Policy::Outage | Policy::Setup => None,
         Policy::Retry if rules.max_attempts.is_none_or(|most| attempts < most) => {
@@ -30,7 +44,7 @@ mod tests {
 
     use super::*;
     use crate::config::Ordering;
-    use crate::error::{Code, Error};
+    use crate::error::Code;
 
     proptest! {
         #![proptest_config(crate::seeded())]
@@ -47,7 +61,7 @@ mod tests {
             let mut attempts = 0;
             for code in codes {
                 let charged = matches!(code, Code::Nacked | Code::Unroutable | Code::HandlerFailed);
-                let verdict = judge(&rules, attempts, true, &Outcome::Failed(Error::new(code, "")));
+                let verdict = on_failure(&rules, attempts, true, &Error::new(code, ""));
                 attempts += u32::from(charged);
                 match verdict {
                     None => prop_assert!(!charged),

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 
-use super::monitor::Monitor;
 use crate::error::{Code, Error, Result};
+use crate::monitor::Monitor;
 
 const RESTART_DELAY: Duration = Duration::from_secs(1);
 

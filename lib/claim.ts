@@ -1,0 +1,46 @@
+// The deduplicator's one statement. Of two transactions that claim one key, the second waits for the first, and
+// inserts only if that one rolls back.
+
+import { createHash } from 'node:crypto';
+import type { Statement } from './adapters/transaction';
+import { type Check, expected } from './shape';
+import type { Table } from './table';
+
+/** A message in a queue, as the inbox and the outbox's rows record it. */
+export interface InboxKey {
+  queue: string;
+  messageId: string;
+}
+
+const HASHED = 'sha256:';
+/** Both parts have to fit one index entry, of some 2,700 bytes. */
+const MAX_CHARS = 400;
+
+/** Any text can be a key. What PostgreSQL could not store or index, or could take for such a hash, is hashed. */
+export function keyPart(text: string): string {
+  const plain = text.length <= MAX_CHARS && !text.includes('\0') && text.isWellFormed() && !text.startsWith(HASHED);
+  return plain ? text : HASHED + createHash('sha256').update(text, 'utf16le').digest('hex');
+}
+
+export const keyText: Check<string> = (value, path) => {
+  if (typeof value === 'string' && value !== '') return value;
+  if (typeof value === 'bigint' || Number.isSafeInteger(value)) return String(value);
+  return expected('a string', value, path);
+};
+
+export function claimStatement(table: Table, { queue, messageId }: InboxKey): Statement {
+  return {
+    sql: (condition) => `${insert(table)} SELECT $1::text, $2::text WHERE ${condition ?? 'true'} ${IF_NEW} RETURNING 1`,
+    values: [queue, messageId],
+    returnsRows: true,
+  };
+}
+
+/** The same without parameters, so that it can share a round trip with BEGIN. */
+export function claimScript(table: Table, { queue, messageId }: InboxKey): string {
+  return `${insert(table)} VALUES (${literal(queue)}, ${literal(messageId)}) ${IF_NEW}`;
+}
+
+const IF_NEW = 'ON CONFLICT DO NOTHING';
+const insert = (table: Table) => `INSERT INTO ${table.companion('_inbox')} (queue, message_id)`;
+const literal = (text: string) => `E'${text.replace(/['\\]/g, '$&$&')}'`;

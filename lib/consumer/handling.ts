@@ -1,0 +1,97 @@
+// One run of a consumer's handler: claim the message, call the handler and commit, all in one transaction.
+
+import type { Pool } from 'pg';
+import { claimScript, type InboxKey, keyPart, keyText } from '../claim';
+import type { Cause } from '../enqueue/cause';
+import { isPermanent, messageOf } from '../errors';
+import { LazySignal } from '../lazy-signal';
+import { type Message, messageFromWire, type WireMessage } from '../message';
+import { optional, parse } from '../shape';
+import type { Table } from '../table';
+import { PoolTransaction } from '../transaction';
+import type { ConsumerOptions } from './options';
+
+export type Call = WireMessage & { attempt: number };
+
+export type Answer =
+  | { outcome: 'handled'; outgoing?: InboxKey }
+  | { outcome: 'duplicate'; outgoing: InboxKey }
+  | { outcome: 'failed'; error: string; permanent: boolean; messageId?: string }
+  | { outcome: 'missingId' }
+  | { outcome: 'outage'; error: string };
+
+export interface Setup extends Pick<ConsumerOptions, 'handler' | 'messageId'> {
+  pool: Pool;
+  table: Table;
+  timeoutMs: number;
+  /** The inbox's queue for a message. */
+  queueOf(message: Message): string;
+}
+
+const foundId = optional((value, path) => (value === '' ? undefined : keyText(value, path)));
+
+export class Handling {
+  /** Resolves exactly once, and never rejects. */
+  readonly answer: Promise<Answer>;
+  private resolve!: (answer: Answer) => void;
+  private readonly signal = new LazySignal();
+  private readonly transaction: PoolTransaction;
+  private messageId: string | undefined;
+  /** While the user's code is not to blame, a failure costs no attempt. */
+  private stage: 'identifying' | 'claiming' | 'handling' = 'identifying';
+
+  constructor(
+    private readonly setup: Setup,
+    call: Call,
+  ) {
+    this.transaction = new PoolTransaction(setup.pool, setup.table);
+    const timer = setTimeout(() => this.abandon(`it timed out after ${setup.timeoutMs} ms`), setup.timeoutMs);
+    this.answer = new Promise<Answer>((resolve) => {
+      this.resolve = resolve;
+    }).finally(() => clearTimeout(timer));
+    this.run(call).then(this.resolve, (error) => this.resolve(this.failure(error)));
+  }
+
+  /** Closes the transaction's connection, so that the handler cannot commit whatever it does next. */
+  abandon(why: string): void {
+    this.resolve(this.failure(this.stage === 'claiming' ? `no connection, or the message is locked: ${why}` : why));
+    this.transaction.sever();
+    this.signal.abort(why);
+  }
+
+  private async run(call: Call): Promise<Answer> {
+    const { setup, transaction, signal } = this;
+    const message = messageFromWire(call, call.attempt);
+    message.id = parse(foundId, await setup.messageId?.(message), 'The result of messageId()') ?? message.id;
+    if (message.id === '') return { outcome: 'missingId' };
+    this.messageId = message.id.toWellFormed();
+
+    this.stage = 'claiming';
+    const key = { queue: keyPart(setup.queueOf(message)), messageId: keyPart(message.id) };
+    const cause: Cause = { table: setup.table, key, correlationId: inheritable(message.correlationId) };
+    // The time-out frees the claim of a process that is frozen, and so cannot free it itself.
+    const begin = `BEGIN; SET LOCAL idle_in_transaction_session_timeout = ${setup.timeoutMs + 5000};`;
+    return transaction.run(`${begin} ${claimScript(setup.table, key)}`, cause, async (context, claimed) => {
+      if (claimed === 0) return { outcome: 'duplicate', outgoing: key };
+      this.stage = 'handling';
+      await setup.handler(message, {
+        ...context,
+        get signal() {
+          return signal.signal;
+        },
+      });
+      return { outcome: 'handled', outgoing: cause.enqueued ? key : undefined };
+    });
+  }
+
+  private failure(thrown: unknown): Answer {
+    const error = messageOf(thrown).toWellFormed();
+    if (this.stage === 'claiming' || this.transaction.lostConnection) return { outcome: 'outage', error };
+    return { outcome: 'failed', error, permanent: isPermanent(thrown), messageId: this.messageId };
+  }
+}
+
+/** One that an event could not carry is not passed on. */
+function inheritable(id: string | undefined): string | undefined {
+  return id && !id.includes('\0') && Buffer.byteLength(id) <= 255 ? id : undefined;
+}

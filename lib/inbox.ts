@@ -1,0 +1,136 @@
+import { adapt } from './adapters';
+import { type TransactionHandle, write } from './adapters/transaction';
+import { claimStatement, keyPart, keyText } from './claim';
+import { announceCommit } from './commits';
+import type { OutboxError } from './errors';
+import type { AnyEvents, EventMap } from './event';
+import { type Message, messageFromWire, type WireMessage } from './message';
+import type { Owner } from './owner';
+import { boolean, integer, object, oneOf, oneOrMany, optional, parse, shortText, text, withDefault } from './shape';
+import { explainWriteError } from './sql-errors';
+import { report } from './warnings';
+
+/** What {@link Inbox.claim} records. The same id in another queue is another key. */
+export interface Claim {
+  messageId: string | number | bigint;
+  /** Whoever handles it: a queue, a consumer group or an endpoint. */
+  queue: string;
+}
+
+/** A message is `dead` when it has been given up on, and `waiting` behind a dead one or for its turn. */
+export type LetterState = 'dead' | 'retrying' | 'waiting';
+
+/** Picks the stored messages that match all of its fields. */
+export interface LetterFilter {
+  /** The message's id. */
+  id?: string | readonly string[];
+  state?: LetterState;
+  /** The queue, or the Kafka group. */
+  queue?: string;
+  type?: string;
+  aggregateType?: string;
+  aggregateId?: string | number | bigint;
+}
+
+/** A message that a consumer has stored instead of handling it. */
+export type Letter<Events extends EventMap = AnyEvents> = Message<Events> & {
+  queue: string;
+  state: LetterState;
+  /** How many times it has failed. */
+  attempts: number;
+  /** The last failure. */
+  error: { code: string; message: string } | undefined;
+  storedAt: Date;
+  /** Pass it as `after` to list the letters that follow. */
+  cursor: string;
+};
+
+type WireLetter = WireMessage &
+  Pick<Letter, 'queue' | 'state' | 'attempts' | 'cursor'> & { error: Letter['error'] | null; storedAt: number };
+
+const PURGE_INTERVAL_MS = 60_000;
+
+const claim = object({ messageId: keyText, queue: keyText });
+const name = optional(text(2 ** 20));
+const filter = {
+  id: optional(oneOrMany((value, path) => keyText(value, path).toWellFormed())),
+  state: optional(oneOf('dead', 'retrying', 'waiting')),
+  queue: name,
+  type: name,
+  aggregateType: name,
+  aggregateId: optional((value, path) => name(keyText(value, path), path)),
+};
+const misplaced = { messageId: 'It is called id here.' };
+const listOptions = object(
+  { ...filter, limit: withDefault(integer(1, 10_000), 100), after: optional(shortText) },
+  misplaced,
+);
+const actionOptions = object({ ...filter, dryRun: withDefault(boolean, false) }, misplaced);
+
+/** The receiving side's records: which messages have been handled, and the dead letters. It is `outbox.inbox`. */
+export class Inbox<Events extends EventMap = AnyEvents> {
+  readonly #owner: Owner;
+  #purgeAt = 0;
+
+  /** @internal */
+  constructor(owner: Owner) {
+    this.#owner = owner;
+  }
+
+  /**
+   * Records a message in the transaction that `client` has open, and resolves to whether it is new. Do the message's
+   * work in that same transaction, and only if it is. A second copy waits here until the first one's transaction ends.
+   */
+  async claim(client: TransactionHandle, message: Claim): Promise<boolean> {
+    const [transaction, { table }] = [adapt(client), this.#owner];
+    const { queue, messageId } = parse(claim, message, 'message');
+    const statement = claimStatement(table, { queue: keyPart(queue), messageId: keyPart(messageId) });
+    const written = await write(transaction, statement).catch((error) => {
+      throw explainWriteError(error, table.companion('_inbox'));
+    });
+    this.#purgeNowAndThen();
+    return written > 0;
+  }
+
+  /** Finds stored messages, in the order in which they were stored. A page ends early at 32 MiB. */
+  async list(options: LetterFilter & { limit?: number; after?: string } = {}): Promise<Letter<Events>[]> {
+    const letters = await this.#owner.call<WireLetter[]>('listLetters', parse(listOptions, options, 'filter'));
+    return letters.map(({ event, position, error, storedAt, ...rest }) => ({
+      ...messageFromWire({ event, position }, rest.attempts + 1),
+      ...rest,
+      error: error ?? undefined,
+      storedAt: new Date(storedAt),
+    })) as Letter<Events>[];
+  }
+
+  /** Has a running consumer handle dead letters again, and then those behind them. Needs an `id` or a `state`. */
+  retry(options: LetterFilter & { dryRun?: boolean }): Promise<number> {
+    return this.#act('retryLetters', options);
+  }
+
+  /** Deletes stored messages for good, and lets their aggregates go on. Needs an `id` or a `state`. */
+  discard(options: LetterFilter & { dryRun?: boolean }): Promise<number> {
+    return this.#act('discardLetters', options);
+  }
+
+  async #act(operation: string, options: unknown): Promise<number> {
+    const count = await this.#owner.call<number>(operation, parse(actionOptions, options ?? {}, 'filter'));
+    announceCommit(this.#owner.table, true);
+    return count;
+  }
+
+  /** Whoever claims also purges, on connections of the outbox's own, so that no relay has to run for it. */
+  #purgeNowAndThen(): void {
+    if (Date.now() < this.#purgeAt) return;
+    this.#purgeAt = Date.now() + PURGE_INTERVAL_MS;
+    this.#owner.call<boolean>('purgeInbox').then(
+      (more) => {
+        if (more) this.#purgeAt = 0;
+      },
+      (error: OutboxError) => {
+        error.message = `Old inbox records could not be purged. ${error.message}`;
+        if (error.code !== 'CLOSED') report(error, [], this.#owner.logger);
+      },
+    );
+  }
+}

@@ -1,0 +1,73 @@
+//! What exists is used as it is, whatever its type and arguments. Only what is missing is declared.
+
+use lapin::ExchangeKind;
+use lapin::options::{ExchangeDeclareOptions, QueueDeclareOptions};
+use lapin::types::{AMQPValue, FieldTable, ShortString};
+use serde::Deserialize;
+
+use super::{Link, NOT_FOUND, reply};
+
+#[derive(Clone, Deserialize)]
+pub struct Queue {
+    pub name: String,
+    /// Without it, a missing queue is an error.
+    declare: Option<Declaration>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Declaration {
+    queue_type: Option<String>,
+    single_active_consumer: bool,
+}
+
+/// For a name whose length `lib/` has checked.
+pub fn short(name: &str) -> ShortString {
+    name.into()
+}
+
+impl Link {
+    pub async fn ensure_exchange(&self, name: &ShortString) -> lapin::Result<()> {
+        let declare = async |passive| {
+            let options = ExchangeDeclareOptions { passive, durable: true, ..Default::default() };
+            let channel = self.channel().await?;
+            self.call(channel.exchange_declare(name.clone(), ExchangeKind::Topic, options, FieldTable::default())).await
+        };
+        if name.as_str().is_empty() {
+            return Ok(());
+        }
+        match declare(true).await {
+            Err(error) if is_missing(&error) => declare(false).await,
+            other => other,
+        }
+    }
+
+    pub async fn ensure_queue(&self, queue: &Queue) -> lapin::Result<()> {
+        let declare = async |passive, arguments| {
+            let options = QueueDeclareOptions { passive, durable: true, ..Default::default() };
+            self.call(self.channel().await?.queue_declare(short(&queue.name), options, arguments)).await.map(drop)
+        };
+        match (declare(true, FieldTable::default()).await, &queue.declare) {
+            (Err(error), Some(declaration)) if is_missing(&error) => declare(false, declaration.arguments()).await,
+            (other, _) => other,
+        }
+    }
+}
+
+impl Declaration {
+    fn arguments(&self) -> FieldTable {
+        let mut arguments = FieldTable::default();
+        if let Some(kind) = &self.queue_type {
+            arguments.insert("x-queue-type".into(), AMQPValue::LongString(kind.as_str().into()));
+        }
+        if self.single_active_consumer {
+            arguments.insert("x-single-active-consumer".into(), AMQPValue::Boolean(true));
+        }
+        arguments
+    }
+}
+
+/// A queue whose node is down is "not found" as well, but in other words.
+pub fn is_missing(error: &lapin::Error) -> bool {
+    reply(error).is_some_and(|(code, words)| code == NOT_FOUND && words.contains("- no "))
+}

@@ -1,0 +1,124 @@
+//! What a consumer has open between a start and a stop.
+
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use serde::Deserialize;
+use tokio::sync::{Notify, Semaphore};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::flush::Flusher;
+use super::handling::{Answer, Call};
+use crate::backoff::Backoff;
+use crate::config::Rules;
+use crate::error::Result;
+use crate::inlet::InletConfig;
+use crate::monitor::Monitor;
+use crate::postgres::Database;
+use crate::relay::Relay;
+use crate::supervise::{caught, supervise};
+
+/// For the consumer's own bookkeeping. Handlers run on the app's pool, and the relay has its own.
+const CONNECTIONS: usize = 2;
+pub const OUTAGE: Backoff = Backoff::from_millis(50, 1000);
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Config {
+    pub from: InletConfig,
+    /// The queue, or the Kafka group: whose letters these are.
+    pub name: String,
+    #[serde(flatten)]
+    pub rules: Rules,
+    pub concurrency: u32,
+    pub prefetch: u16,
+}
+
+/// The consumer's JavaScript side.
+pub struct Host {
+    pub handle: Box<dyn Fn(Call) -> BoxFuture<'static, Result<Answer>> + Send + Sync>,
+    /// Sends the handlers' events.
+    pub relay: Arc<Relay>,
+    /// A consumer that was given no sink starts its relay only once there is something to send.
+    pub start_relay: Box<dyn Fn() + Send + Sync>,
+}
+
+pub struct Context {
+    pub database: Database,
+    pub config: Arc<Config>,
+    pub host: Arc<Host>,
+    pub monitor: Arc<Monitor>,
+    /// One permit for each handler that may run.
+    pub slots: Semaphore,
+    pub flusher: Flusher,
+    pub letters_changed: Notify,
+    /// Start no more handlers.
+    pub stopping: CancellationToken,
+    /// Wait for no more messages.
+    pub abandon: CancellationToken,
+    pub ended: CancellationToken,
+    pub messages: TaskTracker,
+    pub receiver: TaskTracker,
+}
+
+impl Context {
+    pub fn new(database: &Database, config: Arc<Config>, host: Arc<Host>, monitor: Arc<Monitor>) -> Self {
+        let ended = CancellationToken::new();
+        let abandon = ended.child_token();
+        Self {
+            database: database.with_own_pool(CONNECTIONS),
+            slots: Semaphore::new(config.concurrency as usize),
+            config,
+            host,
+            monitor,
+            flusher: Flusher::default(),
+            letters_changed: Notify::new(),
+            stopping: abandon.child_token(),
+            abandon,
+            ended,
+            messages: TaskTracker::new(),
+            receiver: TaskTracker::new(),
+        }
+    }
+
+    /// Runs a task until the consumer ends, and again whenever it panics.
+    pub async fn keep<F: Future<Output = ()>>(self: Arc<Self>, task: impl Fn(Arc<Self>) -> F) {
+        self.ended.run_until_cancelled(supervise(&self.monitor, || task(self.clone()))).await;
+    }
+
+    /// Runs the work on one message. If that panics, `on_panic` is cancelled.
+    pub fn spawn(self: &Arc<Self>, on_panic: CancellationToken, work: impl Future<Output = ()> + Send + 'static) {
+        let context = self.clone();
+        self.messages.spawn(async move {
+            if let Some(Err(panic)) = context.abandon.run_until_cancelled(caught(work.map(Ok))).await {
+                on_panic.cancel();
+                context.monitor.warn(&panic);
+            }
+        });
+    }
+
+    /// Tries until the database answers. It gives up only if `revoked` is cancelled while it cannot.
+    pub async fn insist<T, F>(&self, revoked: &CancellationToken, statement: impl Fn() -> F) -> Option<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        for failures in 1.. {
+            match statement().await {
+                Ok(answer) => {
+                    self.monitor.database_recovered();
+                    return Some(answer);
+                }
+                Err(error) => self.monitor.outage(&error),
+            }
+            revoked.run_until_cancelled(tokio::time::sleep(OUTAGE.after(failures))).await?;
+        }
+        None
+    }
+
+    pub fn close(&self) {
+        self.ended.cancel();
+        self.database.close();
+    }
+}

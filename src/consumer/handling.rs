@@ -1,0 +1,134 @@
+//! Runs the handler on one message, until it has succeeded or the message has to be kept.
+
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use super::context::{Context, OUTAGE};
+use crate::config::Ordering;
+use crate::error::{Code, Error, Result, printable};
+use crate::inbox::letters::Keep;
+use crate::inbox::{Origin, crashes};
+use crate::message::Message;
+use crate::source::polling::upkeep;
+use crate::verdict::{Verdict, on_failure};
+
+/// One unfinished run may be a neighbour's fault. The runs after it are alone, and this many make the message dead.
+const MAX_CRASHES: u32 = 4;
+/// A broker takes back a message that stays unacknowledged for too long: RabbitMQ after 30 minutes.
+const MAX_HOLD: Duration = Duration::from_secs(300);
+
+#[derive(Serialize)]
+pub struct Call {
+    #[serde(flatten)]
+    message: Message,
+    attempt: u32,
+}
+
+/// The `Answer` of `lib/consumer/handling.ts`.
+#[derive(Deserialize)]
+#[serde(tag = "outcome", rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Answer {
+    Handled { outgoing: Option<Origin> },
+    Duplicate { outgoing: Origin },
+    Failed { error: String, permanent: bool, message_id: Option<String> },
+    MissingId,
+    Outage { error: String },
+}
+
+pub enum Fate {
+    /// `outgoing` names its events, if it may have any.
+    Done {
+        new: bool,
+        outgoing: Option<Origin>,
+    },
+    Keep(Keep),
+}
+
+/// Resolves to nothing if the message was revoked first.
+pub async fn handle(
+    context: &Context,
+    message: &Message,
+    mut attempts: u32,
+    mut redelivered: bool,
+    revoked: &CancellationToken,
+) -> Option<Fate> {
+    let (began, rules, mut outages) = (Instant::now(), &context.config.rules, 0);
+    loop {
+        let call = Call { message: message.clone(), attempt: attempts + 1 };
+        let answer =
+            if redelivered { run_watched(context, call, revoked).await? } else { run(context, call, revoked).await? };
+        redelivered = false;
+
+        let (error, message_id) = match answer {
+            Ok(Answer::Handled { outgoing }) => return Some(done(context, true, outgoing)),
+            Ok(Answer::Duplicate { outgoing }) => return Some(done(context, false, Some(outgoing))),
+            Ok(Answer::Failed { error, permanent, message_id }) => {
+                (blame(context, &error, permanent).await, message_id)
+            }
+            Ok(Answer::MissingId) => {
+                (Error::new(Code::MissingId, "it has no id, so its duplicates cannot be told"), None)
+            }
+            Ok(Answer::Outage { error }) => (
+                Error::caused(Code::DatabaseUnavailable, "A handler's transaction failed", printable(&error, 500)),
+                None,
+            ),
+            Err(error) => (error, None),
+        };
+        let Some(verdict) = on_failure(rules, attempts, rules.ordering == Ordering::Aggregate, &error) else {
+            context.monitor.outage(&error);
+            outages += 1;
+            revoked.run_until_cancelled(sleep(OUTAGE.after(outages))).await?;
+            continue;
+        };
+        attempts += 1;
+        context.monitor.record_message(&message.event, message_id.as_deref(), &verdict);
+        let (delay, holds) = match verdict {
+            Verdict::Retry { after, .. } if began.elapsed() + after < MAX_HOLD => {
+                revoked.run_until_cancelled(sleep(after)).await?;
+                continue;
+            }
+            Verdict::Retry { after, parks, .. } => (Some(after), parks),
+            other => (None, matches!(other, Verdict::Dead { parks: true, .. })),
+        };
+        return Some(Fate::Keep(Keep { delay, attempts, error: Some(error), holds, message_id }));
+    }
+}
+
+fn done(context: &Context, new: bool, outgoing: Option<Origin>) -> Fate {
+    context.monitor.record_handled(new);
+    Fate::Done { new, outgoing }
+}
+
+/// A handler that failed while the database was away is not charged for it.
+async fn blame(context: &Context, error: &str, permanent: bool) -> Error {
+    match upkeep::ping(&context.database).await {
+        Err(outage) => outage,
+        Ok(()) => Error::handler(error, permanent),
+    }
+}
+
+async fn run(context: &Context, call: Call, revoked: &CancellationToken) -> Option<Result<Answer>> {
+    let _slot = revoked.run_until_cancelled(context.slots.acquire()).await?;
+    Some((context.host.handle)(call).await)
+}
+
+/// Runs a message that may have killed a process before, and leaves a record that survives if it does so again.
+async fn run_watched(context: &Context, call: Call, revoked: &CancellationToken) -> Option<Result<Answer>> {
+    let (database, fingerprint) = (&context.database, &call.message.fingerprint(&context.config.name));
+    let crashed = context.insist(revoked, || crashes::count(database, fingerprint)).await?;
+    let slots = context.slots.acquire_many(if crashed > 0 { context.config.concurrency } else { 1 });
+    let _slots = revoked.run_until_cancelled(slots).await?;
+
+    let answer = if crashed < MAX_CRASHES {
+        context.insist(revoked, || crashes::begin_run(database, fingerprint)).await?;
+        (context.host.handle)(call).await
+    } else {
+        Err(Error::new(Code::Crashed, format!("the process ended {crashed} times while its handler ran")))
+    };
+    // The answer counts even if this fails: the record then merely makes the next copy run alone.
+    context.insist(revoked, || crashes::clear(database, fingerprint)).map(|_| Some(answer)).await
+}

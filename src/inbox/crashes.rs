@@ -1,0 +1,32 @@
+//! Counts the runs of a handler that never ended. A record is written before the run and removed after it, so one
+//! that is found is left over from a process that died.
+
+use crate::error::Result;
+use crate::postgres::{Database, Profile};
+
+pub async fn begin_run(database: &Database, fingerprint: &Vec<u8>) -> Result<()> {
+    let connection = database.connect(Profile::Queue).await?;
+    let sql = "INSERT INTO {crashes} AS crash (fingerprint) VALUES ($1)
+               ON CONFLICT (fingerprint) DO UPDATE SET runs = crash.runs + 1";
+    connection.transaction(connection.execute(sql, &[fingerprint])).await.map(drop)
+}
+
+pub async fn count(database: &Database, fingerprint: &Vec<u8>) -> Result<u32> {
+    let connection = database.connect(Profile::Queue).await?;
+    let sql = "SELECT coalesce((SELECT runs FROM {crashes} WHERE fingerprint = $1), 0)";
+    Ok(connection.transaction(connection.query_one(sql, &[fingerprint])).await?.get::<_, i32>(0).unsigned_abs())
+}
+
+pub async fn clear(database: &Database, fingerprint: &Vec<u8>) -> Result<()> {
+    let connection = database.connect(Profile::Queue).await?;
+    let sql = "DELETE FROM {crashes} WHERE fingerprint = $1";
+    connection.transaction(connection.execute(sql, &[fingerprint])).await.map(drop)
+}
+
+/// A record stays behind if its message was removed from the queue by other means.
+pub async fn purge(database: &Database) -> Result<()> {
+    let connection = database.connect(Profile::Queue).await?;
+    connection
+        .transaction(connection.script("DELETE FROM {crashes} WHERE first_run_at < now() - interval '7 days'"))
+        .await
+}

@@ -1,0 +1,64 @@
+//! The tables of the receiving side. Claims are written by `lib/`, in the caller's transaction.
+
+pub mod crashes;
+pub mod letters;
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant, SystemTime};
+
+use futures_util::future::try_join;
+
+use crate::error::Result;
+use crate::postgres::{Database, Profile};
+
+const PURGE_BATCH: i64 = 1000;
+
+/// What an outbox row records of the message whose handler enqueued it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Origin {
+    pub queue: String,
+    pub message_id: String,
+}
+
+/// Those of the origins that are not finished: their session is still open, or one of their events is unsent.
+pub async fn unfinished(database: &Database, origins: &[Origin], sessions: Vec<String>) -> Result<HashSet<usize>> {
+    let (queues, ids): (Vec<_>, Vec<_>) =
+        origins.iter().map(|each| (each.queue.clone(), each.message_id.clone())).unzip();
+    let connection = database.connect(Profile::Queue).await?;
+    // The second statement's snapshot is taken after the first has found that a session ended.
+    let open = "SELECT id FROM unnest($1) AS id WHERE NOT pg_try_advisory_xact_lock_shared(hashtextextended(id, 0))";
+    let (open, unsent) = connection
+        .transaction(try_join(
+            connection.query(open, &[&sessions]),
+            connection.query(include_str!("unsent.sql"), &[&queues, &ids]),
+        ))
+        .await?;
+    let open: HashSet<&str> = open.iter().map(|row| row.get(0)).collect();
+    let open = (0..ids.len()).filter(|&index| open.contains(ids[index].as_str()));
+    Ok(unsent.iter().map(|row| row.get::<_, i64>(0) as usize - 1).chain(open).collect())
+}
+
+/// Whether any event that a handler or a session enqueued is undelivered.
+pub async fn has_outgoing(database: &Database) -> Result<bool> {
+    let connection = database.connect(Profile::Queue).await?;
+    let sql = "SELECT FROM {outbox} WHERE {caused} ORDER BY inbox_queue, inbox_message_id, seq LIMIT 1";
+    Ok(connection.transaction(connection.execute(sql, &[])).await? > 0)
+}
+
+/// Deletes expired claims in batches, resting between them. Resolves to whether it ran out of time first.
+pub async fn purge(database: &Database, time: Duration) -> Result<bool> {
+    let (began, mut reached) = (Instant::now(), None::<SystemTime>);
+    while began.elapsed() < time {
+        let (batch_began, connection) = (Instant::now(), database.connect(Profile::Queue).await?);
+        let row =
+            connection.transaction(connection.query_one(include_str!("purge.sql"), &[&reached, &PURGE_BATCH])).await?;
+        drop(connection);
+        if row.get::<_, i64>(0) < PURGE_BATCH {
+            return Ok(false);
+        }
+        reached = row.get(1);
+        tokio::time::sleep(batch_began.elapsed() * 2).await;
+    }
+    Ok(true)
+}
