@@ -1,4 +1,4 @@
-// Runs the Node tests against one shared PostgreSQL and one shared RabbitMQ.
+// Runs the Node tests against one shared PostgreSQL, one shared RabbitMQ and one shared Kafka.
 //
 //   node __test__/support/run.mjs [--test-name-pattern=<regex>] [files]
 //   node __test__/support/run.mjs --serve     start the servers for other runs to use, and wait
@@ -10,13 +10,14 @@ import { constants } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { parseArgs } from 'node:util';
+import { startKafka } from './servers/kafka.mjs';
 import { startPostgres } from './servers/postgres.mjs';
 import { killTree } from './servers/process-tree.mjs';
 import { startRabbitMq } from './servers/rabbitmq.mjs';
 import { reapOnExit } from './servers/reaper.mjs';
 
 const TEST_DIR = fileURLToPath(new URL('..', import.meta.url));
-const SERVERS = { TEST_DATABASE_URL: startPostgres, TEST_AMQP_URL: startRabbitMq };
+const SERVERS = { TEST_DATABASE_URL: startPostgres, TEST_AMQP_URL: startRabbitMq, TEST_KAFKA_BROKERS: startKafka };
 
 // The library falls back on these, so a test could otherwise reach a developer's real servers.
 const AMBIENT_SETTINGS = /^(DATABASE_URL|AMQP_URL|PG.*)$/;
@@ -48,7 +49,7 @@ async function startServers() {
     if (process.env[variable] && !serve) return [variable, process.env[variable]];
     const server = await start();
     servers.push(server);
-    return [variable, server.url];
+    return [variable, server.url ?? server.brokers];
   });
   return Object.fromEntries(await Promise.all(entries));
 }

@@ -31,6 +31,18 @@ const SERVERS = {
     programs: ['pgbouncer'],
     debian: { name: 'pgbouncer', binDirs: (root) => [join(root, 'usr/sbin')] },
   },
+  // Debian's Java and Maven link into /etc and do not run unpacked, so for them Debian is only the advice.
+  java: {
+    programs: ['java'],
+    isRecent: (binDir) => majorVersionOfJava(binDir) >= 17,
+    conda: { name: 'openjdk', defaultVersion: '17', binDir: 'lib/jvm/bin' },
+    debian: { name: 'default-jre-headless', brew: 'openjdk', mustInstall: true, binDirs: () => [] },
+  },
+  maven: {
+    programs: ['mvn'],
+    conda: { name: 'maven', defaultVersion: '3.9', binDir: 'bin' },
+    debian: { name: 'maven', mustInstall: true, binDirs: () => [] },
+  },
 };
 
 /** Resolves to `{ binDir, env }`: where the programs of a server in `SERVERS` are, and the variables that they need. */
@@ -57,17 +69,52 @@ export async function findServer(name, { version } = {}) {
   throw new Error(`Could not install ${name}.\n${failures.join('\n')}\nRun: ${offered.at(-1).command}`);
 }
 
+/** Resolves to the class path of Maven artifacts, each `group:name:version`, with all that they need to run. */
+export async function findJars(name, artifacts) {
+  const dir = join(cacheDir, name);
+  async function install(target, scratch) {
+    const { binDir, env } = await findServer('maven');
+    const pom = join(scratch, 'pom.xml');
+    await mkdir(scratch);
+    await writeFile(pom, pomOf(artifacts));
+    const goal = 'org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies';
+    const settings = [`-Dmaven.repo.local=${scratch}`, `-DoutputDirectory=${target}`, '-DincludeScope=runtime'];
+    const args = ['--batch-mode', '--quiet', '--file', pom, ...settings, goal];
+    await run(join(binDir, 'mvn'), args, { env: { ...process.env, ...env } }).catch((error) => {
+      throw new Error(`Maven could not resolve ${artifacts.join(', ')}.\n${error.stdout}${error.stderr}`);
+    });
+  }
+  if (!existsSync(dir)) await installAtomically({ label: `${name} with Maven`, dir, install });
+  return join(dir, '*');
+}
+
+function pomOf(artifacts) {
+  const coordinates = (artifact) => {
+    const [group, name, version] = artifact.split(':');
+    return `<groupId>${group}</groupId><artifactId>${name}</artifactId><version>${version}</version>`;
+  };
+  const dependencies = artifacts.map((artifact) => `<dependency>${coordinates(artifact)}</dependency>`);
+  return `<project><modelVersion>4.0.0</modelVersion>${coordinates('test:jars:0')}
+    <dependencies>${dependencies.join('')}</dependencies></project>`;
+}
+
+function majorVersionOfJava(binDir) {
+  const { stdout } = spawnSync(join(binDir, 'java'), ['--version'], { encoding: 'utf8' });
+  return Number(/\d+/.exec(stdout ?? '')?.[0]);
+}
+
 /** The real path of the first `program` on a PATH. */
 export function which(program, path) {
   const found = path.split(delimiter).find((dir) => existsSync(join(dir, program)));
   return found && realpathSync(join(found, program));
 }
 
-function findOnMachine({ programs, debian }) {
+function findOnMachine({ programs, debian, isRecent = () => true }) {
   const onPath = which(programs[0], process.env.PATH);
   const binDirs = [...(onPath ? [dirname(onPath)] : []), ...debian.binDirs('/')];
   const canRun = (path) => spawnSync('/bin/sh', ['-c', 'test -x "$0"', path], serverAccount).status === 0;
-  return binDirs.find((dir) => canRun(join(dir, programs[0])) && programs.every((file) => existsSync(join(dir, file))));
+  const isComplete = (dir) => programs.every((file) => existsSync(join(dir, file)));
+  return binDirs.find((dir) => canRun(join(dir, programs[0])) && isComplete(dir) && isRecent(dir));
 }
 
 function condaForge({ conda }, version = conda.defaultVersion) {
@@ -90,10 +137,11 @@ function debian({ debian }) {
     label: `${debian.name} from Debian`,
     command:
       process.platform === 'darwin'
-        ? `brew install ${debian.name.replace('-server', '')}`
+        ? `brew install ${debian.brew ?? debian.name.replace('-server', '')}`
         : `sudo apt-get install ${debian.name}`,
     dir,
     async install(target, scratch) {
+      if (debian.mustInstall) throw new Error('it runs only when it is installed');
       const [lists, archives] = [join(scratch, 'lists'), join(scratch, 'archives')];
       for (const folder of [lists, archives]) await mkdir(join(folder, 'partial'), { recursive: true });
       const options = [`Dir::State::Lists=${lists}`, `Dir::Cache=${scratch}`, 'Debug::NoLocking=true'];
@@ -154,4 +202,4 @@ function newestFirst(parent, suffix = '') {
 }
 
 const pathWith = (dir) => `${dir}${delimiter}${process.env.PATH}`;
-const run = (program, args) => promisify(execFile)(program, args, { maxBuffer: Infinity });
+const run = (program, args, options) => promisify(execFile)(program, args, { maxBuffer: Infinity, ...options });
