@@ -43,7 +43,7 @@ for (const source of sources) {
 
 function deliverySuite(source, openSink) {
   async function setUp(t) {
-    const { sink, received, settled } = await openSink(t);
+    const { sink, received, settled, headerValue = (value) => value } = await openSink(t);
     const fixture = await migratedOutbox(t);
     const newRelay = (options) => fixture.outbox.relay({ ...source.options, sink, ...options });
     const startRelay = async (options) => {
@@ -59,7 +59,7 @@ function deliverySuite(source, openSink) {
       await settled();
       return idsOf(received);
     };
-    return { ...fixture, received, settled, newRelay, startRelay, arrival, finish };
+    return { ...fixture, received, settled, headerValue, newRelay, startRelay, arrival, finish };
   }
 
   test('a committed event is delivered, and one rolled back, even to a savepoint, never is', async (t) => {
@@ -157,7 +157,7 @@ function deliverySuite(source, openSink) {
   });
 
   test('an event arrives with its id, type, aggregate, headers and correlation id', async (t) => {
-    const { commit, startRelay, arrival } = await setUp(t);
+    const { commit, startRelay, arrival, headerValue } = await setUp(t);
     await startRelay();
     const headers = { tenant: 'Zoë 😀', empty: '', count: -3, large: 2 ** 53 - 1, ratio: 0.25, urgent: true };
     const [full, bare] = await commit([event('é/1', 0, { headers, correlationId: 'request-7' }), event(2, 0)]);
@@ -165,7 +165,8 @@ function deliverySuite(source, openSink) {
     const envelope = ({ type, aggregateType, aggregateId, headers, correlationId }) => {
       return [type, aggregateType, aggregateId, headers, correlationId];
     };
-    assert.deepEqual(envelope(await arrival(full)), ['OrderChanged', 'Order', 'é/1', headers, 'request-7']);
+    const carried = Object.fromEntries(Object.entries(headers).map(([name, value]) => [name, headerValue(value)]));
+    assert.deepEqual(envelope(await arrival(full)), ['OrderChanged', 'Order', 'é/1', carried, 'request-7']);
     assert.deepEqual(envelope(await arrival(bare)), ['OrderChanged', 'Order', '2', {}, undefined]);
   });
 

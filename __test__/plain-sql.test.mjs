@@ -9,14 +9,15 @@ import { until } from './support/until.mjs';
 
 const NONE = [];
 const AMQP = ['rabbitmq'];
-const ALL = ['rabbitmq', 'handler'];
+const BROKERS = ['rabbitmq', 'kafka'];
+const ALL = [...BROKERS, 'handler'];
 const INCOMPRESSIBLE_10_KB = "(SELECT string_agg(md5(n::text), '') FROM generate_series(1, 320) AS n)";
 
 // The columns as SQL, and the sinks for which the event is dead. The others deliver it.
 const ROWS = {
   'a huge type': [{ type: "repeat('x', 100000)" }, AMQP],
   'an empty type': [{ type: "''" }, NONE],
-  'a long destination': [{ destination: "repeat('x', 256)" }, AMQP],
+  'a long destination': [{ destination: "repeat('x', 256)" }, BROKERS],
   'a long correlation id': [{ correlation_id: "repeat('é', 128)" }, AMQP],
   'a 10 kB aggregate id': [{ aggregate_id: INCOMPRESSIBLE_10_KB }, NONE],
   'a 10 kB aggregate id on an event that fails': [

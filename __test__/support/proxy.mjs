@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { connect, createServer } from 'node:net';
+import { readdressReplies } from './kafka-addresses.mjs';
 import { LOOPBACK } from './servers/ports.mjs';
 
 const DIRECTIONS = ['requests', 'replies'];
@@ -28,7 +29,8 @@ export async function startProxy(url, { delayMs = 0 } = {}) {
       return;
     }
     stats.accepted += 1;
-    const link = new Link(client, connect({ ...target, ...SOCKET_OPTIONS }), { delayMs, stats });
+    const editReplies = address.protocol === 'kafka:' ? readdressReplies(target, client.localPort) : undefined;
+    const link = new Link(client, connect({ ...target, ...SOCKET_OPTIONS }), { delayMs, stats, editReplies });
     link.swallow(swallowing);
     links.add(link);
     link.closed.then(() => links.delete(link));
@@ -90,7 +92,7 @@ class Link {
     this.#server = server;
     this.closed = Promise.all([client, server].map((socket) => new Promise((done) => socket.once('close', done))));
     this.#forward('requests', client, server, options);
-    this.#forward('replies', server, client, options);
+    this.#forward('replies', server, client, options, options.editReplies);
   }
 
   get isOpen() {
@@ -106,7 +108,7 @@ class Link {
     reset(this.#server);
   }
 
-  #forward(direction, from, to, { delayMs, stats }) {
+  #forward(direction, from, to, { delayMs, stats }, edit = (chunk) => chunk) {
     // Timers of one length fire in the order that they were set, so a delay never reorders.
     const afterDelay = delayMs > 0 ? (action) => setTimeout(action, delayMs) : (action) => action();
     const pass = (action, bytes = 0) =>
@@ -114,7 +116,7 @@ class Link {
         if (this.#swallowed.has(direction)) stats.swallowedBytes += bytes;
         else if (!to.destroyed) action();
       });
-    from.on('data', (chunk) => pass(() => to.write(chunk) || from.pause(), chunk.length));
+    from.on('data', (chunk) => pass(() => to.write(edit(chunk)) || from.pause(), chunk.length));
     from.on('end', () => pass(() => to.end()));
     from.on('error', () => pass(() => reset(to)));
     to.on('drain', () => from.resume());

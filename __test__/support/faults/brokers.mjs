@@ -6,6 +6,10 @@
 // - `kill()`, a SIGKILL, and `start()`;
 // - optionally `faults` of its own, as in catalogue.mjs.
 
+import { openKafka } from './kafka.mjs';
 import { openRabbitMq } from './rabbitmq.mjs';
 
-export const brokers = [{ name: 'RabbitMQ', open: openRabbitMq }];
+export const brokers = [
+  { name: 'RabbitMQ', open: openRabbitMq },
+  { name: 'Kafka', open: openKafka },
+];

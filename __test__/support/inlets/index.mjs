@@ -6,10 +6,14 @@
 // - `send(messages)`, which sends a list in order through an independent client, and resolves once the broker has it.
 //   A message is `{ id, type, aggregateType, aggregateId, correlationId, headers, body }`, laid out as our sink would.
 //   `body` is a Buffer or a string, sent as it is. Any other field may be missing, and is then left off the wire.
-//   Messages of one aggregate keep their order, and so do all the messages of one call while there is one consumer;
+//   Messages of one aggregate keep their order;
 // - `unacknowledged()`, which resolves to how many of the messages sent so far the broker would still hand out again;
 // - `acknowledged()`, which resolves once that is none, while consumers are still running.
 
+import { openKafka } from './kafka.mjs';
 import { openRabbitMq } from './rabbitmq.mjs';
 
-export const inlets = [{ name: 'RabbitMQ', open: openRabbitMq }];
+export const inlets = [
+  { name: 'RabbitMQ', open: openRabbitMq },
+  { name: 'Kafka', open: openKafka },
+];

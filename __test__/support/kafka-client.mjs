@@ -1,0 +1,127 @@
+// Topics, records and offsets through kafkajs, which shares no code with the library.
+
+import kafkajs from 'kafkajs';
+import { defer, uniqueName } from './fixture.mjs';
+import { until } from './until.mjs';
+
+const RETRY = { initialRetryTime: 20, maxRetryTime: 500, retries: 60 };
+
+/** The topics that it creates are deleted when the test ends, unless the broker goes with the test anyway. */
+export async function openKafkaClient(t, brokers = process.env.TEST_KAFKA_BROKERS) {
+  const kafka = new kafkajs.Kafka({
+    brokers: brokers.split(','),
+    logLevel: kafkajs.logLevel.NOTHING,
+    connectionTimeout: 30_000,
+    retry: RETRY,
+  });
+  const admin = kafka.admin();
+  const producer = kafka.producer({ createPartitioner: kafkajs.Partitioners.DefaultPartitioner, idempotent: true });
+  const created = [];
+  defer(t, async () => {
+    const isShared = brokers === process.env.TEST_KAFKA_BROKERS;
+    if (isShared && created.length > 0) await admin.deleteTopics({ topics: created, timeout: 30_000 });
+    await Promise.all([admin.disconnect(), producer.disconnect()]);
+  });
+  await admin.connect();
+
+  /** For each partition, the offset that its next record will get. */
+  async function ends(topic) {
+    const partitions = await until(() => admin.fetchTopicOffsets(topic).catch(() => false), `the offsets of ${topic}`);
+    return partitions.toSorted((a, b) => a.partition - b.partition).map(({ high }) => Number(high));
+  }
+
+  async function createTopic({ topic = uniqueName('topic'), partitions = 1, config = {} } = {}) {
+    const topics = [{ topic, numPartitions: partitions, configEntries: entriesOf(config) }];
+    await admin.createTopics({ topics, waitForLeaders: false, timeout: 30_000 });
+    created.push(topic);
+    await ends(topic);
+    return topic;
+  }
+
+  function configureTopic(name, config) {
+    const resources = [{ type: kafkajs.ConfigResourceTypes.TOPIC, name, configEntries: entriesOf(config) }];
+    return admin.alterConfigs({ resources });
+  }
+
+  /** The broker learns of a rule a moment after it has confirmed it. */
+  async function addRules(acl) {
+    await admin.createAcls({ acl });
+    for (const rule of acl) await until(async () => (await admin.describeAcls(rule)).resources.length > 0, 'an ACL');
+  }
+
+  /** For each partition, the offset that the group would go on from. */
+  async function committed(groupId, topic) {
+    const [{ partitions }] = await admin.fetchOffsets({ groupId, topics: [topic] });
+    return partitions.toSorted((a, b) => a.partition - b.partition).map(({ offset }) => Math.max(0, Number(offset)));
+  }
+
+  /** Reads a topic from its start, each offset once, also across `close` and `open`. */
+  async function read(topic, onRecord) {
+    const next = [];
+    let consumer;
+
+    function eachBatch({ batch: { partition, messages } }) {
+      for (const message of messages.filter(({ offset }) => Number(offset) >= (next[partition] ?? 0))) {
+        next[partition] = Number(message.offset) + 1;
+        onRecord({ ...message, topic, partition });
+      }
+    }
+    async function open() {
+      consumer = kafka.consumer({ groupId: uniqueName('reader'), maxWaitTimeInMs: 100, retry: RETRY });
+      await consumer.subscribe({ topics: [topic], fromBeginning: true });
+      await consumer.run({ autoCommit: false, eachBatch });
+      for (const [partition, offset] of next.entries()) {
+        if (offset) consumer.seek({ topic, partition, offset: String(offset) });
+      }
+    }
+    async function settled() {
+      const last = await ends(topic);
+      await until(() => last.every((end, partition) => (next[partition] ?? 0) >= end), `the end of ${topic}`);
+    }
+    const close = () => consumer.disconnect();
+    defer(t, close);
+    await open();
+    return { open, close, settled };
+  }
+
+  /** Resolves to all that a topic holds now. */
+  async function readAll(topic) {
+    const records = [];
+    const reader = await read(topic, (record) => records.push(record));
+    await reader.settled().finally(reader.close);
+    return records;
+  }
+
+  async function send(topic, messages, options) {
+    await producer.connect();
+    await producer.send({ topic, messages, ...options });
+  }
+
+  return { brokers, admin, createTopic, configureTopic, addRules, ends, committed, read, readAll, send };
+}
+
+const entriesOf = (config) => Object.entries(config).map(([name, value]) => ({ name, value: String(value) }));
+
+/** For `startKafka`. A topic or group is open to all until it has a rule, and then to those whom a rule allows. */
+export const ACL_SETTINGS = {
+  'authorizer.class.name': 'org.apache.kafka.metadata.authorizer.StandardAuthorizer',
+  'allow.everyone.if.no.acl.found': true,
+};
+
+/** A rule for every user, such as `aclRule('DENY', 'WRITE', { topic })`. */
+export function aclRule(permission, operation, { topic, group }) {
+  return {
+    resourceType: kafkajs.AclResourceTypes[topic ? 'TOPIC' : 'GROUP'],
+    resourceName: topic ?? group,
+    resourcePatternType: kafkajs.ResourcePatternTypes.LITERAL,
+    principal: 'User:*',
+    host: '*',
+    operation: kafkajs.AclOperationTypes[operation],
+    permissionType: kafkajs.AclPermissionTypes[permission],
+  };
+}
+
+export const headersOf = ({ headers }) =>
+  Object.fromEntries(Object.entries(headers).map(([name, value]) => [name, String(value)]));
+
+export const idsOfRecords = (records) => records.map(({ headers }) => String(headers.id));
