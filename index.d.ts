@@ -3,7 +3,7 @@ import { ConnectionOptions } from 'node:tls';
 import { Pool, PoolClient } from 'pg';
 
 /** What went wrong, in a form that programs can test. The codes are stable; the messages are not. */
-export type ErrorCode = "INVALID_OPTION" | "INVALID_EVENT" | "NOT_IN_TRANSACTION" | "TRANSACTION_ABORTED" | "DUPLICATE_ID" | "CLOSED" | "SCHEMA_MISSING" | "SCHEMA_OUTDATED" | "SCHEMA_TOO_NEW" | "TABLE_MISMATCH" | "PERMISSION_DENIED" | "DATABASE_REFUSED" | "DATABASE_UNAVAILABLE" | "DATABASE_ERROR" | "BROKER_REFUSED" | "BROKER_UNAVAILABLE" | "BROKER_BLOCKED" | "QUEUE_MISSING" | "NACKED" | "UNROUTABLE" | "TOPIC_UNAVAILABLE" | "HANDLER_FAILED" | "PERMANENT_ERROR" | "UNSENDABLE" | "EVENT_DEAD" | "MISSING_ID" | "CRASHED" | "MESSAGE_DEAD" | "SESSIONS_UNSERVED" | "RELAY_EVICTED" | "STOP_TIMEOUT" | "NATIVE_MISSING" | "INTERNAL";
+export type ErrorCode = "INVALID_OPTION" | "INVALID_EVENT" | "NOT_IN_TRANSACTION" | "TRANSACTION_ABORTED" | "DUPLICATE_ID" | "CLOSED" | "SCHEMA_MISSING" | "SCHEMA_OUTDATED" | "SCHEMA_TOO_NEW" | "TABLE_MISMATCH" | "PERMISSION_DENIED" | "DATABASE_REFUSED" | "DATABASE_UNAVAILABLE" | "DATABASE_ERROR" | "WAL_UNAVAILABLE" | "SLOT_LOST" | "BACKFILL_STARTED" | "ROWS_NOT_SENT" | "BROKER_REFUSED" | "BROKER_UNAVAILABLE" | "BROKER_BLOCKED" | "QUEUE_MISSING" | "NACKED" | "UNROUTABLE" | "TOPIC_UNAVAILABLE" | "HANDLER_FAILED" | "PERMANENT_ERROR" | "UNSENDABLE" | "EVENT_DEAD" | "MISSING_ID" | "CRASHED" | "MESSAGE_DEAD" | "SESSIONS_UNSERVED" | "RELAY_EVICTED" | "STOP_TIMEOUT" | "NATIVE_MISSING" | "INTERNAL";
 /** Every error that this package throws, and every warning that it reports. */
 export declare class OutboxError extends Error {
 	readonly name: string;
@@ -159,6 +159,44 @@ export interface RabbitMqSink extends AmqpConnection {
 	/** `'nestjs'` sends `{ pattern: type, data: payload }`, which NestJS's transport needs. By default the body is the payload. */
 	format?: "plain" | "nestjs";
 }
+/** Which column of a streamed table holds which part of an event. */
+export interface WalColumns {
+	id: string;
+	/** `json`, `jsonb`, `text` or `bytea`. SQL NULL is sent as `null`. */
+	payload: string;
+	/** Without it, the type is the table's name. */
+	type?: string;
+	/** Without it, the aggregate's type is the table's name. */
+	aggregateType?: string;
+	/** Without it, events have no aggregate and no promised order. */
+	aggregateId?: string;
+	/** A JSON object. */
+	headers?: string;
+	correlationId?: string;
+	destination?: string;
+	/** Orders a backfill. Without it, rows are sent in their physical order. */
+	createdAt?: string;
+	/** A backfill leaves out the rows in which it is not null. */
+	processedAt?: string;
+}
+/** Streams the inserts of any table from the write-ahead log. It needs no `migrate`, and never writes to the table. */
+export interface WalSource {
+	type: "wal";
+	/** `'name'` or `'schema.name'`, spelt as in the catalogue. */
+	table: string;
+	/** For a schema whose table has a dot in its name. */
+	schema?: string;
+	/** A mapping, or a preset for Debezium's layout or the classic table's. */
+	columns: "debezium" | "classic" | WalColumns;
+	/** The replication slot, which is made if it is missing. By default a name is made from the table's. */
+	slot?: string;
+	/** The publication, which is made if it is missing. By default a name is made from the table's. */
+	publication?: string;
+	/** Sends the rows that are in the table before streaming: once, and again whenever the slot has been lost. */
+	backfill?: boolean;
+	/** The ids of events that are to be passed over, because they keep failing. */
+	skip?: readonly string[];
+}
 /** `console`, a pino logger, or anything else with such a `warn`. */
 export interface Logger {
 	warn(message: string): unknown;
@@ -167,6 +205,11 @@ export interface Logger {
 export type Sink<Events extends EventMap = AnyEvents> = RabbitMqSink | KafkaSink | HandlerSink<Events>;
 /** The options of {@link Outbox.relay}. */
 export interface RelayOptions<Events extends EventMap = AnyEvents> {
+	/**
+	 * By default, `'polling'`, the outbox table. With `'wal'` the write-ahead log wakes the relay, so that writers in
+	 * other processes get the latency of this one. A {@link WalSource} streams another table instead.
+	 */
+	source?: "polling" | "wal" | WalSource;
 	/** By default RabbitMQ at `AMQP_URL`, exchange `events`. */
 	sink?: Sink<Events>;
 	/** By default each aggregate's events are delivered in order. `'none'` gives that up, for speed on a hot one. */
@@ -189,7 +232,7 @@ export interface RelayOptions<Events extends EventMap = AnyEvents> {
 /** The options of {@link Relay.start}. */
 export interface StartOptions {
 	/**
-	 * How often to look for events that other processes wrote. By default 100.
+	 * How often to look for events that other processes wrote. By default 100, or 1,000 with `source: 'wal'`.
 	 * A commit in this process wakes the relay at once.
 	 */
 	intervalMs?: number;
@@ -207,8 +250,20 @@ export interface Health {
 	delivering: boolean;
 	/** Why they cannot. `FAILING` means that the sink is reachable, but has refused all that it was lately given. */
 	reason?: {
-		code: ErrorCode | "STOPPED" | "PAUSED" | "FAILING";
+		code: ErrorCode | "STOPPED" | "PAUSED" | "FAILING" | "STUCK";
 		message: string;
+	};
+	/** Of a relay that reads the write-ahead log. With `source: 'wal'` only `streaming` is set. */
+	wal?: {
+		/** False while another relay has the slot, or while there is none. */
+		streaming: boolean;
+		slot: string | null;
+		/** The WAL that the server keeps for the slot. */
+		retainedBytes: number | null;
+		/** The WAL that the slot has not confirmed. */
+		lagBytes: number | null;
+		/** The ids of up to 10 events that keep failing, and so hold the slot. */
+		stuck: string[];
 	};
 }
 /** What {@link Relay.drain} did. */
@@ -238,6 +293,13 @@ export declare class Relay extends EventEmitter<{
 	stop(options?: StopOptions): Promise<void>;
 	/** Delivers what is due now, for a cron job or a test. It needs no `start`, and rejects on an outage. */
 	drain(): Promise<DrainResult>;
+	/**
+	 * Drops the slot of a streamed table, and resolves to whether there was one. What it had not sent is given up, and
+	 * the next start is a first start. Stop all of its relays first. A slot that nobody reads fills the server's disk.
+	 */
+	dropSlot(): Promise<boolean>;
+	/** Prometheus text: the same as {@link Outbox.metrics}. */
+	metrics(): Promise<string>;
 	/** Answers at once, from memory. */
 	health(): Health;
 }
@@ -254,6 +316,8 @@ export declare class Consumer extends EventEmitter<{
 	stop(options?: StopOptions): Promise<void>;
 	/** Answers at once, from memory. `delivering` says whether messages can be handled and their events sent. */
 	health(): Health;
+	/** Prometheus text: the same as {@link Outbox.metrics}. */
+	metrics(): Promise<string>;
 }
 interface MessageEnvelope extends Omit<EventEnvelope, "createdAt"> {
 	/** Empty if the producer gave none, and then the message is in no order. */
@@ -374,6 +438,47 @@ export declare class Session<Events extends EventMap = AnyEvents> {
 	/** Waits for its transactions, and closes its connection to RabbitMQ. */
 	close(): Promise<void>;
 }
+/** Dead or retrying events of one type that failed for one kind of reason. */
+export interface FailureGroup {
+	state: "dead" | "retrying";
+	/** The code of the failure. */
+	code: string;
+	type: string;
+	/** The earliest of them. */
+	firstId: string;
+	/** Why that one failed. */
+	message: string;
+	events: number;
+	/** How many later events of their aggregates wait for them. */
+	waitingBehind: number;
+	/** True if there were over 50,000 failed or waiting events, so that the counts are lower bounds. */
+	estimated: boolean;
+}
+/** A running relay, in any process, as it last reported: every 2 seconds while it is busy, and else every 10. */
+export interface RelayReport {
+	id: string;
+	host: string;
+	pid: number;
+	/** The type of its sink. */
+	sink: string;
+	startedAt: Date;
+	seenAt: Date;
+	/** Why it is not delivering, if it is not. */
+	reason: Health["reason"] | null;
+	deliveredPerSecond: number;
+	failedPerSecond: number;
+	/** The mean time from an event's transaction to its confirm; `null` if it delivered none lately. */
+	latencyMs: number | null;
+}
+/** One result of {@link Outbox.doctor}. */
+export interface Finding {
+	/** What was checked, such as `schema`, `broker` or `slots`. */
+	check: string;
+	level: "ok" | "warning" | "failure";
+	message: string;
+	/** What to do, unless all is well. */
+	remedy?: string;
+}
 /**
  * Writes an event to the table `outbox` in the transaction that `client` has open, and resolves to its id.
  * It needs no set-up; use {@link createOutbox} for another table or schema.
@@ -490,11 +595,20 @@ export interface ListOptions extends EventFilter {
 	limit?: number;
 	/** The `cursor` of the last event of the page before. */
 	after?: string;
+	/** Searches only this many events of each state, the latest if they are delivered, so that it is quick on any table. */
+	scanLimit?: number;
 }
 /** The options of {@link Outbox.discard} and {@link Outbox.replay}. */
 export interface ActionOptions extends EventFilter {
 	/** Only count the events. */
 	dryRun?: boolean;
+	/** Called a few times a second with the number of events done so far. */
+	onProgress?(count: number): void;
+}
+/** The options of {@link Outbox.prune}. */
+export interface PruneOptions extends Pick<ActionOptions, "dryRun" | "onProgress"> {
+	/** Deletes the events that were delivered longer ago than this. By default the table's retention. */
+	olderThanMs?: number;
 }
 /** The options of {@link Outbox.retry}. The replacements need the `id` of one dead event. */
 export interface RetryOptions extends ActionOptions {
@@ -574,6 +688,20 @@ export declare class Outbox<Events extends EventMap = AnyEvents> {
 	discard(options: ActionOptions): Promise<number>;
 	/** Sends delivered events again under their own ids, at the end of their aggregates' order. Needs a filter. */
 	replay(options: ActionOptions): Promise<number>;
+	/** Deletes delivered events now, and resolves to their number. Running relays do the same by themselves. */
+	prune(options?: PruneOptions): Promise<number>;
+	/** Dead and retrying events, grouped by reason: the dead first, and the largest group first. */
+	failures(): Promise<FailureGroup[]>;
+	/** The relays that are running on this table, in all processes. */
+	relays(): Promise<RelayReport[]>;
+	/** Checks the set-up and the backlog, and says how to mend what it finds. By default the sink is at `AMQP_URL`. */
+	doctor(options?: {
+		sink?: Sink<Events>;
+	}): Promise<Finding[]>;
+	/** Prometheus text: the table's backlog, and the counts and connections of this outbox's relays and consumers. */
+	metrics(): Promise<string>;
+	/** Drops a replication slot of this database by its name; see {@link Relay.dropSlot}. */
+	dropSlot(name: string): Promise<boolean>;
 	/** Stops every relay on this table from sending, in all processes, and waits for their passes to end. */
 	pause(): Promise<void>;
 	/** Undoes `pause`. */

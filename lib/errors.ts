@@ -16,6 +16,11 @@ export type ErrorCode =
   | 'DATABASE_REFUSED'
   | 'DATABASE_UNAVAILABLE'
   | 'DATABASE_ERROR'
+  // The write-ahead log
+  | 'WAL_UNAVAILABLE'
+  | 'SLOT_LOST'
+  | 'BACKFILL_STARTED'
+  | 'ROWS_NOT_SENT'
   // The broker
   | 'BROKER_REFUSED'
   | 'BROKER_UNAVAILABLE'

@@ -5,6 +5,7 @@ export type { TlsOptions } from './connection/tls';
 export type { Consumer } from './consumer';
 export type { Binding, ConsumerOptions, HandlerContext, KafkaSource, RabbitMqSource } from './consumer/options';
 export type { Session, SessionOptions } from './consumer/session';
+export type { FailureGroup, Finding, RelayReport } from './diagnosis';
 export { enqueue } from './enqueue';
 export { type ErrorCode, OutboxError, PermanentError } from './errors';
 export type { AnyEvents, EventHeaders, EventMap, NewEvent, OutboxEvent } from './event';
@@ -16,6 +17,7 @@ export type {
   EventState,
   ListedEvent,
   ListOptions,
+  PruneOptions,
   RetryOptions,
   Status,
   TableSettings,
@@ -26,5 +28,6 @@ export type { RelayOptions, Sink, StartOptions, StopOptions } from './relay-opti
 export type { HandlerSink, PublishContext } from './sinks/handler';
 export type { KafkaSink } from './sinks/kafka';
 export type { RabbitMqSink } from './sinks/rabbitmq';
+export type { WalColumns, WalSource } from './source';
 export type { Enqueue, Transaction } from './transaction';
 export type { Logger } from './warnings';

@@ -7,6 +7,7 @@ type Done = (reply: string) => void;
 
 export interface NativeDatabase {
   call(request: string, done: Done): void;
+  progress(): number;
   close(): void;
 }
 

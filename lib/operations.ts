@@ -7,6 +7,7 @@ import {
   anything,
   boolean,
   type Check,
+  callback,
   instant,
   integer,
   Misfit,
@@ -72,12 +73,22 @@ export interface ListOptions extends EventFilter {
   limit?: number;
   /** The `cursor` of the last event of the page before. */
   after?: string;
+  /** Searches only this many events of each state, the latest if they are delivered, so that it is quick on any table. */
+  scanLimit?: number;
 }
 
 /** The options of {@link Outbox.discard} and {@link Outbox.replay}. */
 export interface ActionOptions extends EventFilter {
   /** Only count the events. */
   dryRun?: boolean;
+  /** Called a few times a second with the number of events done so far. */
+  onProgress?(count: number): void;
+}
+
+/** The options of {@link Outbox.prune}. */
+export interface PruneOptions extends Pick<ActionOptions, 'dryRun' | 'onProgress'> {
+  /** Deletes the events that were delivered longer ago than this. By default the table's retention. */
+  olderThanMs?: number;
 }
 
 /** The options of {@link Outbox.retry}. The replacements need the `id` of one dead event. */
@@ -137,12 +148,14 @@ const filter = {
   from: optional(instant),
   to: optional(instant),
 };
-const action = { ...filter, dryRun: withDefault(boolean, false) };
+const progress = { dryRun: withDefault(boolean, false), onProgress: optional(callback<(count: number) => void>()) };
+const action = { ...filter, ...progress };
 
 export const listOptions = object({
   ...filter,
   limit: withDefault(integer(1, 10_000), 100),
   after: optional(shortText),
+  scanLimit: optional(integer(1)),
 });
 export const actionOptions = object(action);
 
@@ -154,7 +167,7 @@ const retryFields = object({
   destination: (value, path) => (value === null ? null : optional(shortText)(value, path)),
 });
 
-export const retryOptions: Check<object> = (value, path) => {
+export const retryOptions: Check<Pick<ActionOptions, 'onProgress'>> = (value, path) => {
   const { payload, payloadJson, headers, destination, ...selection } = retryFields(value, path);
   const body =
     payload === undefined && payloadJson === undefined ? undefined : storePayload(payload, payloadJson, path);
@@ -169,4 +182,5 @@ export const retention: Check<{ ms: number | null } | undefined> = (value, path)
   return { ms: value === null || value === Infinity ? null : integer(0, CENTURY_MS)(value, path) };
 };
 
+export const pruneOptions = object({ ...progress, olderThanMs: optional(integer(0, CENTURY_MS)) });
 export const tableSettings = object({ retentionMs: retention, inboxRetentionMs: retention });

@@ -4,6 +4,7 @@ import { announceCommit } from './commits';
 import { Consumer } from './consumer';
 import type { ConsumerOptions } from './consumer/options';
 import { Session, type SessionOptions } from './consumer/session';
+import type { FailureGroup, Finding, RelayReport } from './diagnosis';
 import { enqueueInto } from './enqueue';
 import type { AnyEvents, EventMap, NewEvent } from './event';
 import { Inbox } from './inbox';
@@ -15,6 +16,8 @@ import {
   type ListOptions,
   listedFromWire,
   listOptions,
+  type PruneOptions,
+  pruneOptions,
   type RetryOptions,
   retryOptions,
   type Status,
@@ -24,7 +27,7 @@ import {
 } from './operations';
 import { Owner } from './owner';
 import { Relay } from './relay';
-import type { RelayOptions } from './relay-options';
+import { type RelayOptions, type Sink, sink } from './relay-options';
 import {
   boolean,
   type Check,
@@ -38,6 +41,7 @@ import {
   text,
   withDefault,
 } from './shape';
+import { slotName } from './source';
 import { schemaName, Table, tableName } from './table';
 import { PoolTransaction, type Transaction } from './transaction';
 import { type Logger, logger } from './warnings';
@@ -132,7 +136,7 @@ export class Outbox<Events extends EventMap = AnyEvents> {
   /** Makes a relay for this table. It does nothing until `start` or `drain`. */
   relay(options: RelayOptions<Events> = {}): Relay {
     const relay = new Relay(this.#owner, options);
-    this.#owner.sink = options.sink ?? { type: 'rabbitmq' };
+    if (typeof options.source !== 'object') this.#owner.sink = options.sink ?? { type: 'rabbitmq' };
     return relay;
   }
 
@@ -172,6 +176,41 @@ export class Outbox<Events extends EventMap = AnyEvents> {
     return this.#act('replay', actionOptions, options);
   }
 
+  /** Deletes delivered events now, and resolves to their number. Running relays do the same by themselves. */
+  prune(options: PruneOptions = {}): Promise<number> {
+    return this.#act('prune', pruneOptions, options);
+  }
+
+  /** Dead and retrying events, grouped by reason: the dead first, and the largest group first. */
+  failures(): Promise<FailureGroup[]> {
+    return this.#owner.call('failures');
+  }
+
+  /** The relays that are running on this table, in all processes. */
+  async relays(): Promise<RelayReport[]> {
+    const reports = await this.#owner.call<RelayReport[]>('relays');
+    return reports.map((each) => ({ ...each, startedAt: new Date(each.startedAt), seenAt: new Date(each.seenAt) }));
+  }
+
+  /** Checks the set-up and the backlog, and says how to mend what it finds. By default the sink is at `AMQP_URL`. */
+  async doctor(options: { sink?: Sink<Events> } = {}): Promise<Finding[]> {
+    const fallback = this.#owner.sink ?? (process.env.AMQP_URL ? { type: 'rabbitmq' } : undefined);
+    return this.#owner.call(
+      'doctor',
+      parse(object({ sink: withDefault(optional(sink), fallback) }), options, 'options'),
+    );
+  }
+
+  /** Prometheus text: the table's backlog, and the counts and connections of this outbox's relays and consumers. */
+  metrics(): Promise<string> {
+    return this.#owner.call('metrics');
+  }
+
+  /** Drops a replication slot of this database by its name; see {@link Relay.dropSlot}. */
+  async dropSlot(name: string): Promise<boolean> {
+    return this.#owner.call('dropSlot', { named: parse(slotName, name, "The slot's name") });
+  }
+
   /** Stops every relay on this table from sending, in all processes, and waits for their passes to end. */
   async pause(): Promise<void> {
     await this.#owner.call('pause');
@@ -179,7 +218,7 @@ export class Outbox<Events extends EventMap = AnyEvents> {
 
   /** Undoes `pause`. */
   async resume(): Promise<void> {
-    await this.#act('resume', object({}), {});
+    await this.#act('resume', () => ({}), {});
   }
 
   /** Changes the table's settings, for all relays. */
@@ -192,8 +231,11 @@ export class Outbox<Events extends EventMap = AnyEvents> {
     return this.#owner.close();
   }
 
-  async #act(operation: string, check: Check<object>, options: unknown): Promise<number> {
-    const count = await this.#owner.call<number>(operation, parse(check, options ?? {}, 'filter'));
+  async #act(operation: string, check: Check<Pick<ActionOptions, 'onProgress'>>, options: unknown): Promise<number> {
+    const { onProgress, ...input } = parse(check, options ?? {}, 'filter');
+    const database = this.#owner.database();
+    const timer = onProgress && setInterval(() => onProgress(database.progress()), 200);
+    const count = await this.#owner.call<number>(operation, input).finally(() => clearInterval(timer));
     announceCommit(this.#owner.table, true);
     return count;
   }

@@ -1,8 +1,9 @@
 import type { AnyEvents, EventMap } from './event';
-import { integer, object, oneOf, optional, tagged, withDefault } from './shape';
+import { integer, Misfit, object, oneOf, optional, tagged, withDefault } from './shape';
 import { type HandlerSink, handlerSink } from './sinks/handler';
 import { type KafkaSink, kafkaSink } from './sinks/kafka';
 import { type RabbitMqSink, rabbitMqSink } from './sinks/rabbitmq';
+import { source, type WalSource } from './source';
 import { type Logger, logger } from './warnings';
 
 /** Where events go. Every relay on one table must have the same. */
@@ -10,6 +11,11 @@ export type Sink<Events extends EventMap = AnyEvents> = RabbitMqSink | KafkaSink
 
 /** The options of {@link Outbox.relay}. */
 export interface RelayOptions<Events extends EventMap = AnyEvents> {
+  /**
+   * By default, `'polling'`, the outbox table. With `'wal'` the write-ahead log wakes the relay, so that writers in
+   * other processes get the latency of this one. A {@link WalSource} streams another table instead.
+   */
+  source?: 'polling' | 'wal' | WalSource;
   /** By default RabbitMQ at `AMQP_URL`, exchange `events`. */
   sink?: Sink<Events>;
   /** By default each aggregate's events are delivered in order. `'none'` gives that up, for speed on a hot one. */
@@ -33,7 +39,7 @@ export interface RelayOptions<Events extends EventMap = AnyEvents> {
 /** The options of {@link Relay.start}. */
 export interface StartOptions {
   /**
-   * How often to look for events that other processes wrote. By default 100.
+   * How often to look for events that other processes wrote. By default 100, or 1,000 with `source: 'wal'`.
    * A commit in this process wakes the relay at once.
    */
   intervalMs?: number;
@@ -53,19 +59,30 @@ export const ruleFields = {
   maxRetryDelayMs: withDefault(integer(1), 30_000),
 };
 
+export const sink = tagged({ rabbitmq: rabbitMqSink, kafka: kafkaSink, handler: handlerSink });
+
 const relayFields = {
-  sink: withDefault(tagged({ rabbitmq: rabbitMqSink, kafka: kafkaSink, handler: handlerSink }), { type: 'rabbitmq' }),
+  source: withDefault(source, 'polling'),
+  sink: withDefault(sink, { type: 'rabbitmq' }),
   ...ruleFields,
   batchSize: withDefault(integer(1, 100_000), 2000),
   maxConnections: withDefault(integer(1, 32), 4),
   logger: optional(logger),
 };
 
-export const relayOptions = object(relayFields, {
+const relayShape = object(relayFields, {
   intervalMs: 'It belongs in relay.start().',
   retentionMs: 'It is a setting of the table: see outbox.configure().',
   ...Object.fromEntries(['url', 'exchange', 'routingKey', 'unroutable'].map((name) => [name, 'It belongs in sink.'])),
 });
 
-export const startOptions = object({ intervalMs: withDefault(integer(1), 100) });
+export const relayOptions: typeof relayShape = (value, path) => {
+  const options = relayShape(value, path);
+  if (typeof options.source === 'object' && (options.maxAttempts !== undefined || options.onDead !== 'wait')) {
+    throw new Misfit('A streamed table has no dead events, so maxAttempts and onDead do not apply. See source.skip.');
+  }
+  return options;
+};
+
+export const startOptions = object({ intervalMs: optional(integer(1)) });
 export const stopOptions = object({ timeoutMs: withDefault(integer(0), 10_000) });

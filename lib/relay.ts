@@ -1,6 +1,6 @@
 import { EventEmitter } from 'node:events';
 import { onCommit } from './commits';
-import type { ErrorCode, OutboxError } from './errors';
+import { type ErrorCode, OutboxError } from './errors';
 import { Lifecycle } from './lifecycle';
 import { addon, errorFromWire, immediate, type NativeRelay, request, type WireError } from './native';
 import type { Owner } from './owner';
@@ -16,7 +16,19 @@ export interface Health {
   /** Whether events can flow. */
   delivering: boolean;
   /** Why they cannot. `FAILING` means that the sink is reachable, but has refused all that it was lately given. */
-  reason?: { code: ErrorCode | 'STOPPED' | 'PAUSED' | 'FAILING'; message: string };
+  reason?: { code: ErrorCode | 'STOPPED' | 'PAUSED' | 'FAILING' | 'STUCK'; message: string };
+  /** Of a relay that reads the write-ahead log. With `source: 'wal'` only `streaming` is set. */
+  wal?: {
+    /** False while another relay has the slot, or while there is none. */
+    streaming: boolean;
+    slot: string | null;
+    /** The WAL that the server keeps for the slot. */
+    retainedBytes: number | null;
+    /** The WAL that the slot has not confirmed. */
+    lagBytes: number | null;
+    /** The ids of up to 10 events that keep failing, and so hold the slot. */
+    stuck: string[];
+  };
 }
 
 /** What {@link Relay.drain} did. */
@@ -36,6 +48,7 @@ export class Relay extends EventEmitter<{ warning: [warning: OutboxError] }> {
   readonly native: NativeRelay;
   readonly #owner: Owner;
   readonly #lifecycle: Lifecycle;
+  readonly #source: ReturnType<typeof relayOptions>['source'];
   readonly #handler: HandlerRunner | undefined;
 
   /**
@@ -46,6 +59,10 @@ export class Relay extends EventEmitter<{ warning: [warning: OutboxError] }> {
     super();
     const { logger, ...config } = parse(relayOptions, options, 'options');
     this.#owner = owner;
+    this.#source = config.source;
+    const streams = typeof config.source === 'object';
+    const name = typeof config.source === 'object' ? `relay of ${config.source.stream.table}` : 'relay';
+    const identity = { name, host: require('node:os').hostname(), sink: config.sink.type, streams };
     this.#lifecycle = new Lifecycle(owner, warn ? { stop: async () => {} } : this);
     if (config.sink.type === 'handler') {
       this.#handler = new HandlerRunner(config.sink, (results) => this.native.answer(JSON.stringify(results)));
@@ -56,7 +73,9 @@ export class Relay extends EventEmitter<{ warning: [warning: OutboxError] }> {
       else if (warn) warn(errorFromWire(notification.warning));
       else report(errorFromWire(notification.warning), this.rawListeners('warning'), logger ?? owner.logger);
     };
-    this.native = immediate(() => new (addon().Relay)(owner.database(), JSON.stringify(config), notify));
+    this.native = immediate(
+      () => new (addon().Relay)(owner.database(), JSON.stringify({ ...config, identity }), notify),
+    );
   }
 
   /**
@@ -72,7 +91,7 @@ export class Relay extends EventEmitter<{ warning: [warning: OutboxError] }> {
    * A consumer that is stopping may still need it, though the outbox is closing.
    * @internal
    */
-  startForOwner({ intervalMs }: Required<StartOptions>): Promise<void> {
+  startForOwner({ intervalMs = this.#source === 'wal' ? 1000 : 100 }: StartOptions): Promise<void> {
     const subscribe = () => onCommit(this.#owner.table, (setTimers) => this.native.wake(setTimers));
     return this.#lifecycle.start(subscribe, () => request((done) => this.native.start(intervalMs, done)));
   }
@@ -93,6 +112,21 @@ export class Relay extends EventEmitter<{ warning: [warning: OutboxError] }> {
   async drain(): Promise<DrainResult> {
     this.#owner.checkOpen();
     return this.#lifecycle.run(() => request((done) => this.native.drain(done)));
+  }
+
+  /**
+   * Drops the slot of a streamed table, and resolves to whether there was one. What it had not sent is given up, and
+   * the next start is a first start. Stop all of its relays first. A slot that nobody reads fills the server's disk.
+   */
+  async dropSlot(): Promise<boolean> {
+    if (typeof this.#source !== 'object')
+      throw new OutboxError('INVALID_OPTION', 'Only a relay that streams a table has a slot that lasts.');
+    return this.#owner.call('dropSlot', { of: this.#source.stream });
+  }
+
+  /** Prometheus text: the same as {@link Outbox.metrics}. */
+  metrics(): Promise<string> {
+    return this.#owner.call('metrics');
   }
 
   /** Answers at once, from memory. */

@@ -1,18 +1,32 @@
 //! A relay's options. They arrive complete: `lib/` has checked them and filled in the defaults.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 
 use crate::backoff::Backoff;
 use crate::sink::SinkConfig;
+use crate::source::wal::Streamed;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RelayConfig {
+    pub source: Source,
     pub sink: SinkConfig,
     #[serde(flatten)]
     pub rules: Rules,
     pub batch_size: usize,
     pub max_connections: usize,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Source {
+    /// The outbox table.
+    Polling,
+    /// The outbox table, with the WAL to say when to look.
+    Wal,
+    Stream(Arc<Streamed>),
 }
 
 /// What order is kept, and what becomes of an event that fails.

@@ -35,6 +35,10 @@ pub enum Code {
     MessageDead,
     SessionsUnserved,
     QueueMissing,
+    WalUnavailable,
+    SlotLost,
+    BackfillStarted,
+    RowsNotSent,
     RelayEvicted,
     StopTimeout,
     Internal,
@@ -57,7 +61,7 @@ impl Code {
     fn response(self) -> (Policy, &'static str) {
         use Policy::{Dead, Outage, Retry, Setup};
         match self {
-            Self::InvalidOption | Self::Closed | Self::PermissionDenied => (Setup, ""),
+            Self::InvalidOption | Self::Closed | Self::PermissionDenied | Self::WalUnavailable => (Setup, ""),
             Self::SchemaMissing => (Setup, "Run outbox.migrate() first, or check the schema and table options."),
             Self::SchemaOutdated => (Setup, "Run outbox.migrate()."),
             Self::SchemaTooNew => (Setup, "Upgrade pg-outbox-relay in this service."),
@@ -77,11 +81,23 @@ impl Code {
                  unroutable: { drop: [types] } or unroutable: 'drop'.",
             ),
             Self::TopicUnavailable => (Retry, "Create the topic, or grant this user the right to it."),
+            Self::SlotLost => (
+                Setup,
+                "Start with source.backfill: true to send the rows that are still in the table, or call relay.dropSlot() to go on without them.",
+            ),
+            Self::BackfillStarted => {
+                (Outage, "The table's rows are being sent again; those that were deleted meanwhile cannot be.")
+            }
+            Self::RowsNotSent => (Outage, "They are not sent. To send them, start with source.backfill: true."),
             Self::QueueMissing => (Setup, "Declare it, or give from.bindings to have it declared."),
             Self::PermanentError | Self::Unsendable | Self::MissingId | Self::Crashed => (Dead, ""),
             Self::MessageDead => (Dead, "See outbox.inbox.list(), and use its retry or discard."),
             Self::EventDead => (Dead, "Use outbox.retry({ id }), which can also change it, or outbox.discard({ id })."),
         }
+    }
+
+    pub fn advice(self) -> &'static str {
+        self.response().1
     }
 
     pub fn is_brokers(self) -> bool {
@@ -120,6 +136,14 @@ impl Error {
         Self::caused(code, "the handler failed", printable(message, 1000))
     }
 
+    /// What happened and what to do, apart. Where the code has no advice, it is the message's last part.
+    pub fn split_advice(&self) -> (&str, &str) {
+        match self.code.advice() {
+            "" => self.what.split_once(". ").unwrap_or((&self.what, "See the server's log")),
+            advice => (&self.what, advice),
+        }
+    }
+
     pub fn policy(&self) -> Policy {
         self.code.response().0
     }
@@ -133,7 +157,7 @@ impl Error {
 impl Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let stop = if self.what.ends_with(['.', ';']) { "" } else { "." };
-        match self.code.response().1 {
+        match self.code.advice() {
             "" => write!(f, "{}{stop}", self.what),
             advice => write!(f, "{}{stop} {advice}", self.what),
         }

@@ -25,6 +25,8 @@ pub struct Event {
     pub destination: Option<String>,
     /// Since the Unix epoch.
     pub created_at_ms: i64,
+    /// When it became due: later than its creation if it was scheduled or replayed.
+    pub queued_at_ms: i64,
     /// How many times it has failed before.
     pub attempts: u32,
     /// Why no sink could send it. Rows that plain SQL wrote have passed no checks.

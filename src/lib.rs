@@ -15,6 +15,7 @@ mod inbox;
 mod inlet;
 mod kafka;
 mod message;
+mod metrics;
 mod monitor;
 mod net;
 mod postgres;

@@ -2,66 +2,133 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::SystemTime;
 
 use parking_lot::Mutex;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use crate::error::{Code, Error, Policy, Result, printable};
 use crate::event::Event;
+use crate::metrics::Counters;
+use crate::postgres::rows::unix_ms;
 use crate::verdict::Verdict;
 use crate::warnings::{Throttle, Warning};
 
-#[derive(Serialize)]
-pub struct Health {
-    alive: bool,
-    delivering: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    reason: Option<Reason>,
+/// Who is being monitored.
+#[derive(Default, Deserialize)]
+pub struct Identity {
+    /// Its label in the metrics.
+    pub name: String,
+    pub host: String,
+    pub sink: String,
+    /// It streams a table of the user's, not the outbox table.
+    pub streams: bool,
 }
 
 #[derive(Serialize)]
-struct Reason {
+pub struct Health {
+    pub alive: bool,
+    pub delivering: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<Reason>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wal: Option<Wal>,
+}
+
+#[derive(Serialize)]
+pub struct Reason {
     code: String,
     message: String,
 }
 
+#[derive(Clone, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Wal {
+    pub streaming: bool,
+    pub slot: Option<String>,
+    pub retained_bytes: Option<i64>,
+    pub lag_bytes: Option<i64>,
+    pub stuck: Vec<String>,
+}
+
 #[derive(Default)]
 struct Condition {
+    started: bool,
     outage: Option<Error>,
     paused: bool,
     failing: bool,
     last_refusal: Option<Error>,
+    wal: Option<Wal>,
 }
 
 pub struct Monitor {
+    pub identity: Identity,
     pub delivered: AtomicU64,
     pub failed: AtomicU64,
-    pub duplicates: AtomicU64,
+    /// Summed over the delivered events.
+    pub latency_ms: AtomicU64,
     pub settlements: tokio::sync::watch::Sender<()>,
+    counters: Counters,
     condition: Mutex<Condition>,
     throttle: Mutex<Throttle>,
     emit: Box<dyn Fn(Warning) + Send + Sync>,
 }
 
 impl Monitor {
-    pub fn new(emit: impl Fn(Warning) + Send + Sync + 'static) -> Self {
-        let (delivered, failed, duplicates, settlements, condition, throttle) = Default::default();
-        Self { delivered, failed, duplicates, settlements, condition, throttle, emit: Box::new(emit) }
+    pub fn new(identity: Identity, counters: Counters, emit: impl Fn(Warning) + Send + Sync + 'static) -> Self {
+        let (delivered, failed, latency_ms, settlements, condition, throttle) = Default::default();
+        Self {
+            identity,
+            delivered,
+            failed,
+            latency_ms,
+            settlements,
+            counters,
+            condition,
+            throttle,
+            emit: Box::new(emit),
+        }
     }
 
-    pub fn health(&self, started: bool) -> Health {
+    pub fn health(&self) -> Health {
         let reason = |code: &str, message: &str| Some(Reason { code: code.into(), message: message.into() });
-        let reason = match &*self.condition.lock() {
-            _ if !started => reason("STOPPED", "It is not running. Call start()."),
+        let condition = self.condition.lock();
+        let reason = match &*condition {
+            Condition { started: false, .. } => reason("STOPPED", "It is not running. Call start()."),
             Condition { outage: Some(error), .. } => reason(&error.code.name(), &error.to_string()),
             Condition { paused: true, .. } => reason("PAUSED", "The outbox is paused. Call outbox.resume()."),
             Condition { failing: true, last_refusal: Some(error), .. } => {
                 reason("FAILING", &format!("Every recent event has failed. The last one: {error}"))
             }
+            Condition { wal: Some(Wal { stuck, .. }), last_refusal: Some(error), .. } if !stuck.is_empty() => {
+                let ids = printable(&stuck.join(", "), 1000);
+                reason(
+                    "STUCK",
+                    &format!(
+                        "The slot is held by {ids}. Mend the cause, or name the id in source.skip. The last failure: {error}"
+                    ),
+                )
+            }
             _ => None,
         };
-        Health { alive: started, delivering: reason.is_none(), reason }
+        Health { alive: condition.started, delivering: reason.is_none(), reason, wal: condition.wal.clone() }
+    }
+
+    pub fn set_started(&self, started: bool) {
+        self.condition.lock().started = started;
+    }
+
+    pub fn is_started(&self) -> bool {
+        self.condition.lock().started
+    }
+
+    pub fn update_wal(&self, update: impl FnOnce(&mut Wal)) {
+        update(self.condition.lock().wal.get_or_insert_default());
+    }
+
+    pub fn outage_code(&self) -> Option<Code> {
+        self.condition.lock().outage.as_ref().map(|error| error.code)
     }
 
     pub fn outage(&self, error: &Error) {
@@ -109,7 +176,11 @@ impl Monitor {
     /// A verdict on an outgoing event has been committed.
     pub fn record(&self, event: &Event, verdict: &Verdict) {
         if matches!(verdict, Verdict::Delivered) {
+            let latency_ms = (unix_ms(SystemTime::now()) - event.queued_at_ms).max(0).unsigned_abs();
             self.delivered.fetch_add(1, Relaxed);
+            self.latency_ms.fetch_add(latency_ms, Relaxed);
+            self.counters.succeeded.inc();
+            self.counters.latency.iter().for_each(|latency| latency.observe(latency_ms as f64 / 1000.0));
         }
         self.record_failure("Event", Code::EventDead, &event.id, &event.kind, verdict);
     }
@@ -120,7 +191,7 @@ impl Monitor {
     }
 
     pub fn record_handled(&self, new: bool) {
-        (if new { &self.delivered } else { &self.duplicates }).fetch_add(1, Relaxed);
+        self.counters.duplicates.as_ref().filter(|_| !new).unwrap_or(&self.counters.succeeded).inc();
         self.database_recovered();
     }
 
@@ -132,6 +203,7 @@ impl Monitor {
             Verdict::Dead { error, parks: false } => (error, dead, id, "is dead"),
         };
         self.failed.fetch_add(1, Relaxed);
+        self.counters.failed.inc();
         self.condition.lock().last_refusal = Some(error.clone());
 
         let Some(held_back) = self.throttle.lock().admit(code, subject, Instant::now()) else { return };

@@ -33,7 +33,11 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_task_that_panics_is_reported_and_restarted() {
         let (warn, warnings) = std::sync::mpsc::channel();
-        let monitor = Monitor::new(move |warning| warn.send(warning).unwrap());
+        let monitor = Monitor::new(
+            Default::default(),
+            crate::metrics::Metrics::new("outbox".into()).for_relay(),
+            move |warning| warn.send(warning).unwrap(),
+        );
         let mut runs = 0;
         supervise(&monitor, || {
             runs += 1;

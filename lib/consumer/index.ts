@@ -42,7 +42,15 @@ export class Consumer extends EventEmitter<{ warning: [warning: OutboxError] }> 
     const pool = owner.pool();
     const concurrency = rules.concurrency ?? Math.min(Math.max(1, Math.floor(pool.options.max / 2)), 1000);
     const prefetch = rules.prefetch ?? Math.min(Math.max(250, concurrency * 10), 65_535);
-    const config = { ...rules, concurrency, prefetch, name: from.name, from: { ...from, defaultSink: undefined } };
+    const identity = { name: from.name, host: '', sink: '', streams: false };
+    const config = {
+      ...rules,
+      concurrency,
+      prefetch,
+      identity,
+      name: from.name,
+      from: { ...from, defaultSink: undefined },
+    };
     // Two topics may use the same ids for different messages.
     const queueOf: Setup['queueOf'] = ({ destination }) =>
       from.type === 'kafka' ? `${from.name}/${destination}` : from.name;
@@ -83,6 +91,11 @@ export class Consumer extends EventEmitter<{ warning: [warning: OutboxError] }> 
   health(): Health {
     const [own, relay]: [Health, Health] = [JSON.parse(this.#native.health()), this.#relay.health()];
     return own.delivering && relay.alive ? relay : own;
+  }
+
+  /** Prometheus text: the same as {@link Outbox.metrics}. */
+  metrics(): Promise<string> {
+    return this.#owner.call('metrics');
   }
 
   async #end(timeoutMs: number): Promise<void> {

@@ -4,6 +4,9 @@
 //! It changes them a batch at a time, each batch in a transaction of its own that checks their state again. After a
 //! crash the batches that committed stay done, and the same call does the rest.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::try_join;
 use serde::Deserialize;
@@ -53,28 +56,28 @@ enum Action {
     Replay,
 }
 
-pub async fn retry(database: &Database, Retry { selection, edit }: Retry) -> Result<u64> {
+pub async fn retry(database: &Database, Retry { selection, edit }: Retry, progress: &AtomicU64) -> Result<u64> {
     require_id_or_state(&selection.filter, "retry")?;
     // A retrying event may be in flight at this moment, so only a dead one can be changed.
     let (states, editing) =
         (if edit.is_some() { &[State::Dead][..] } else { &[State::Dead, State::Retrying] }, edit.is_some());
-    match apply(database, &selection, states, Action::Retry(edit.unwrap_or_default())).await? {
+    match apply(database, &selection, states, Action::Retry(edit.unwrap_or_default()), progress).await? {
         0 if editing => Err(Error::new(Code::InvalidOption, "Only a dead event can be changed, and none has this id")),
         count => Ok(count),
     }
 }
 
-pub async fn discard(database: &Database, selection: Selection) -> Result<u64> {
+pub async fn discard(database: &Database, selection: Selection, progress: &AtomicU64) -> Result<u64> {
     require_id_or_state(&selection.filter, "discard")?;
-    apply(database, &selection, State::UNDELIVERED, Action::Discard).await
+    apply(database, &selection, State::UNDELIVERED, Action::Discard, progress).await
 }
 
-pub async fn replay(database: &Database, selection: Selection) -> Result<u64> {
+pub async fn replay(database: &Database, selection: Selection, progress: &AtomicU64) -> Result<u64> {
     if selection.filter.is_empty() {
         let what = "replay needs a filter, such as from, type or aggregateId. For all events, give state: 'delivered'";
         return Err(Error::new(Code::InvalidOption, what));
     }
-    apply(database, &selection, &[State::Delivered], Action::Replay).await
+    apply(database, &selection, &[State::Delivered], Action::Replay, progress).await
 }
 
 fn require_id_or_state(filter: &Filter, name: &str) -> Result<()> {
@@ -89,6 +92,7 @@ async fn apply(
     Selection { filter, dry_run }: &Selection,
     among: &[State],
     action: Action,
+    progress: &AtomicU64,
 ) -> Result<u64> {
     let states: Vec<_> = filter.states(among).into_iter().map(State::condition).collect();
     if states.is_empty() {
@@ -134,6 +138,7 @@ async fn apply(
             let rows = format!("id = ANY($1) AND CASE WHEN {in_state} THEN true END");
             count += action.apply(&connection, &rows, batch.iter().map(|row| row.get(0)).collect()).await?;
             connection.commit().await?;
+            progress.store(count, Relaxed);
         }
     }
 }

@@ -46,9 +46,9 @@ pub struct Listed {
 
 #[derive(Serialize)]
 pub struct Counts {
-    dead: i64,
-    retrying: i64,
-    waiting: i64,
+    pub dead: i64,
+    pub retrying: i64,
+    pub waiting: i64,
 }
 
 impl Request {

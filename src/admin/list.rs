@@ -8,8 +8,8 @@ use uuid::Uuid;
 use super::filter::{Filter, State};
 use crate::error::{Code, Error, Result};
 use crate::event::Event;
-use crate::postgres::Database;
 use crate::postgres::rows::{EVENT_COLUMNS, Page, Stored, unix_ms};
+use crate::postgres::{Database, LANES};
 
 /// A page ends early when its payloads reach this size.
 pub const PAGE_BYTES: usize = 32 << 20;
@@ -18,11 +18,14 @@ const PROGRESS: &str = "error_code, error_message,
     CASE WHEN isfinite(processed_at) THEN processed_at END, (extract(epoch FROM least(greatest(processed_at, 'epoch'), '9999-01-01')) * 1e6)::int8";
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Request {
     #[serde(flatten)]
     filter: Filter,
     limit: usize,
     after: Option<String>,
+    /// How many events of each state are searched.
+    scan_limit: Option<i64>,
 }
 
 #[derive(Serialize)]
@@ -72,10 +75,14 @@ impl Cursor {
     }
 }
 
-pub async fn list(database: &Database, Request { filter, limit, after }: Request) -> Result<Vec<Listed>> {
+pub async fn list(database: &Database, Request { filter, limit, after, scan_limit }: Request) -> Result<Vec<Listed>> {
     let after =
         after.map_or(Ok(Cursor::Undelivered { seq: i64::MIN }), |text| Cursor::parse(&text).ok_or_else(bad_cursor))?;
     let connection = super::open(database).await?;
+    let scan_limit = scan_limit.filter(|_| filter.id.is_none());
+    if scan_limit.is_some() {
+        connection.script("SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off").await?;
+    }
     let (mut page, mut listed) = (Page::new(PAGE_BYTES), Vec::new());
     let mut take = |row: Row| {
         let stored = Stored::decode(&row);
@@ -86,7 +93,7 @@ pub async fn list(database: &Database, Request { filter, limit, after }: Request
     let mut room = limit as i64;
     let states = filter.states(State::UNDELIVERED);
     if let (Cursor::Undelivered { seq }, false) = (&after, states.is_empty()) {
-        let each: Vec<String> = states.into_iter().map(first_in_state).collect();
+        let each: Vec<String> = states.into_iter().map(|state| first_in_state(state, scan_limit)).collect();
         let sql = format!(
             "SELECT {{event}}, {PROGRESS}, state FROM (SELECT * FROM ({}) AS each ORDER BY seq LIMIT $8) AS found JOIN {{outbox}} USING (id, seq) ORDER BY seq",
             each.join(" UNION ALL ")
@@ -99,10 +106,11 @@ pub async fn list(database: &Database, Request { filter, limit, after }: Request
             Cursor::Undelivered { .. } => (None, 0, Uuid::nil()),
         };
         let sql = format!(
-            "SELECT {{event}}, {PROGRESS}, 'delivered' FROM {{outbox}}
-             WHERE processed_at IS NOT NULL AND {}
+            "SELECT {{event}}, {PROGRESS}, 'delivered' FROM {}
+             WHERE {}
                AND ($7 IS NULL OR (processed_at, seq, id) < (timestamptz 'epoch' + $7 * interval '1 microsecond', $8, $9))
              ORDER BY processed_at DESC, seq DESC, id DESC LIMIT $10",
+            searched("processed_at IS NOT NULL", "ORDER BY processed_at DESC", scan_limit),
             Filter::CONDITION
         );
         connection.for_each(&sql, &filter.params(&[&micros, &seq, &id, &room]), &mut take).await?;
@@ -113,22 +121,28 @@ pub async fn list(database: &Database, Request { filter, limit, after }: Request
     Ok(listed.into_iter().zip(page.rows).map(|(listed, row)| Listed { event: row.event, ..listed }).collect())
 }
 
+/// The events that meet a condition, or only the first of them.
+fn searched(condition: &str, order: &str, scan_limit: Option<i64>) -> String {
+    let first = scan_limit.map(|limit| format!("{order} LIMIT {limit}")).unwrap_or_default();
+    format!("(SELECT * FROM {{outbox}} WHERE {condition} {first}) AS event")
+}
+
 /// The first `$8` events in a state after `$7`. The ready ones are many, but each lane has them in order.
-fn first_in_state(state: State) -> String {
+fn first_in_state(state: State, scan_limit: Option<i64>) -> String {
     let name = serde_json::to_string(&state).unwrap_or_default().replace('"', "'");
-    let select = |narrowing| {
-        let (condition, filter) = (state.condition(), Filter::CONDITION);
-        format!(
-            "(SELECT id, seq, {name} AS state FROM {{outbox}} WHERE {condition} AND {filter} AND seq > $7 {narrowing} ORDER BY seq LIMIT $8)"
-        )
+    let select = |events| {
+        format!("(SELECT id, seq, {name} AS state FROM {events} WHERE {} ORDER BY seq LIMIT $8)", Filter::CONDITION)
     };
-    match state {
-        State::Ready => format!(
-            "(SELECT event.* FROM generate_series(0, 15) AS lane, LATERAL {} AS event)",
-            select("AND {lane} = lane")
-        ),
-        _ => select(""),
+    let condition = format!("{} AND seq > $7", state.condition());
+    if state != State::Ready {
+        return select(searched(&condition, "", scan_limit));
     }
+    let in_lane = searched(
+        &format!("{condition} AND {{lane}} = lane"),
+        "ORDER BY seq",
+        scan_limit.map(|limit| limit / LANES as i64 + 1),
+    );
+    format!("(SELECT event.* FROM generate_series(0, {}) AS lane, LATERAL {} AS event)", LANES - 1, select(in_lane))
 }
 
 impl Listed {

@@ -16,16 +16,16 @@ const SAMPLE_PAGES: i64 = 3000;
 #[serde(rename_all = "camelCase")]
 pub struct Status {
     pub pending: i64,
-    retrying: i64,
-    waiting: i64,
-    scheduled: i64,
-    dead: i64,
-    estimated: bool,
-    oldest_pending_age_ms: i64,
-    paused: bool,
-    retention_ms: Option<i64>,
-    inbox_retention_ms: Option<i64>,
-    inbox: letters::Counts,
+    pub retrying: i64,
+    pub waiting: i64,
+    pub scheduled: i64,
+    pub dead: i64,
+    pub estimated: bool,
+    pub oldest_pending_age_ms: i64,
+    pub paused: bool,
+    pub retention_ms: Option<i64>,
+    pub inbox_retention_ms: Option<i64>,
+    pub inbox: letters::Counts,
 }
 
 #[derive(Default)]

@@ -27,19 +27,24 @@ pub fn short(name: &str) -> ShortString {
 }
 
 impl Link {
-    pub async fn ensure_exchange(&self, name: &ShortString) -> lapin::Result<()> {
-        let declare = async |passive| {
-            let options = ExchangeDeclareOptions { passive, durable: true, ..Default::default() };
-            let channel = self.channel().await?;
-            self.call(channel.exchange_declare(name.clone(), ExchangeKind::Topic, options, FieldTable::default())).await
-        };
+    pub async fn has_exchange(&self, name: &ShortString) -> lapin::Result<bool> {
         if name.as_str().is_empty() {
-            return Ok(());
+            return Ok(true);
         }
-        match declare(true).await {
-            Err(error) if is_missing(&error) => declare(false).await,
-            other => other,
+        match self.declare_exchange(name, true).await {
+            Err(error) if is_missing(&error) => Ok(false),
+            other => other.map(|()| true),
         }
+    }
+
+    pub async fn ensure_exchange(&self, name: &ShortString) -> lapin::Result<()> {
+        if self.has_exchange(name).await? { Ok(()) } else { self.declare_exchange(name, false).await }
+    }
+
+    async fn declare_exchange(&self, name: &ShortString, passive: bool) -> lapin::Result<()> {
+        let (channel, options) =
+            (self.channel().await?, ExchangeDeclareOptions { passive, durable: true, ..Default::default() });
+        self.call(channel.exchange_declare(name.clone(), ExchangeKind::Topic, options, FieldTable::default())).await
     }
 
     pub async fn ensure_queue(&self, queue: &Queue) -> lapin::Result<()> {

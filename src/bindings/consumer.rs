@@ -6,7 +6,7 @@ use napi_derive::napi;
 
 use super::database::Database;
 use super::relay::Relay;
-use super::{AsyncCallback, Done, Listener, Notification, RUNTIME, ask, from_json, notifier, reply, to_json};
+use super::{AsyncCallback, Done, Listener, Named, Notification, RUNTIME, ask, from_json, notifier, reply, to_json};
 use crate::consumer::{self, Host, session};
 use crate::monitor::Monitor;
 
@@ -30,7 +30,10 @@ impl Consumer {
             relay: relay.0.clone(),
             start_relay: Box::new(move || notify(Notification::StartRelay(()))),
         };
-        let monitor = Monitor::new(move |warning| warn(Notification::Warning(warning)));
+        let (admin, Named { identity }) = (&database.admin, from_json(&config)?);
+        let counters = admin.metrics.for_consumer(&identity.name);
+        let monitor =
+            admin.watch(Monitor::new(identity, counters, move |warning| warn(Notification::Warning(warning))));
         Ok(Self(consumer::Consumer::new(database.admin.database.clone(), from_json(&config)?, host, monitor)?))
     }
 

@@ -39,6 +39,11 @@ impl Database {
     }
 
     #[napi(catch_unwind)]
+    pub fn progress(&self) -> f64 {
+        self.admin.progress.load(std::sync::atomic::Ordering::Relaxed) as f64
+    }
+
+    #[napi(catch_unwind)]
     pub fn close(&self) {
         self.admin.database.close();
     }

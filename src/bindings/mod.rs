@@ -52,6 +52,12 @@ enum Notification {
     StartRelay(()),
 }
 
+/// The part of a relay's or a consumer's options that its monitor takes.
+#[derive(serde::Deserialize)]
+struct Named {
+    identity: crate::monitor::Identity,
+}
+
 fn notifier(listener: Listener) -> Arc<dyn Fn(Notification) + Send + Sync> {
     Arc::new(move |notification| {
         listener.call(to_json(&notification), ThreadsafeFunctionCallMode::NonBlocking);

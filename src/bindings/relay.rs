@@ -4,7 +4,7 @@ use std::time::Duration;
 use napi_derive::napi;
 
 use super::database::Database;
-use super::{Done, Listener, Notification, RUNTIME, from_json, notifier, reply, to_json};
+use super::{Done, Listener, Named, Notification, RUNTIME, from_json, notifier, reply, to_json};
 use crate::monitor::Monitor;
 use crate::relay;
 use crate::sink::handler::Calls;
@@ -18,7 +18,10 @@ impl Relay {
     pub fn new(database: &Database, config: String, listener: Listener) -> napi::Result<Self> {
         let notify = notifier(listener);
         let warn = notify.clone();
-        let monitor = Monitor::new(move |warning| warn(Notification::Warning(warning)));
+        let (admin, Named { identity }) = (&database.admin, from_json(&config)?);
+        let monitor = admin.watch(Monitor::new(identity, admin.metrics.for_relay(), move |warning| {
+            warn(Notification::Warning(warning))
+        }));
         let calls = Calls::new(move |requests| notify(Notification::Publish(requests)));
         Ok(Self(relay::Relay::new(database.admin.database.clone(), from_json(&config)?, monitor, calls)?))
     }

@@ -36,16 +36,9 @@ pub struct Consumer {
 }
 
 impl Consumer {
-    pub fn new(database: Database, config: Config, host: Host, monitor: Monitor) -> Result<Arc<Self>> {
+    pub fn new(database: Database, config: Config, host: Host, monitor: Arc<Monitor>) -> Result<Arc<Self>> {
         let (inlet, config) = (config.from.open(config.prefetch)?.into(), Arc::new(config));
-        Ok(Arc::new(Self {
-            database,
-            config,
-            inlet,
-            host: Arc::new(host),
-            monitor: Arc::new(monitor),
-            running: Mutex::default(),
-        }))
+        Ok(Arc::new(Self { database, config, inlet, host: Arc::new(host), monitor, running: Mutex::default() }))
     }
 
     /// Like a relay's, it takes effect when it is called.
@@ -54,6 +47,7 @@ impl Consumer {
             Arc::new(Context::new(&self.database, self.config.clone(), self.host.clone(), self.monitor.clone()));
         *self.running.lock() = Some(context.clone());
         self.monitor.recovered();
+        self.monitor.set_started(true);
         async move {
             let checks = async {
                 let database = async { self.monitor.tolerate(upkeep::verify_inbox(&context.database).await) };
@@ -64,7 +58,9 @@ impl Consumer {
                 Some(Ok((_, subscription))) => subscription,
                 None => return Ok(()),
                 Some(Err(error)) => {
-                    self.running.lock().take_if(|running| Arc::ptr_eq(running, &context));
+                    if self.running.lock().take_if(|running| Arc::ptr_eq(running, &context)).is_some() {
+                        self.monitor.set_started(false);
+                    }
                     context.close();
                     return Err(error);
                 }
@@ -82,6 +78,7 @@ impl Consumer {
     /// Lets running handlers finish and their events be sent. What has not begun goes back to the broker.
     pub fn stop(&self, limit: Duration) -> impl Future<Output = Result<()>> + use<> {
         let context = self.running.lock().take();
+        self.monitor.set_started(false);
         async move {
             let Some(context) = context else { return Ok(()) };
             context.stopping.cancel();
@@ -110,6 +107,6 @@ impl Consumer {
     }
 
     pub fn health(&self) -> Health {
-        self.monitor.health(self.running.lock().is_some())
+        self.monitor.health()
     }
 }

@@ -60,5 +60,5 @@ pub fn message(record: &BorrowedMessage<'_>) -> Message {
 
 /// Bytes that are not UTF-8 are given in hexadecimal. Replacing them would make two binary ids the same.
 fn text(bytes: &[u8]) -> String {
-    str::from_utf8(bytes).map_or_else(|_| bytes.iter().map(|byte| format!("{byte:02x}")).collect(), Into::into)
+    str::from_utf8(bytes).map_or_else(|_| hex::encode(bytes), Into::into)
 }

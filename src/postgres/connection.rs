@@ -26,6 +26,8 @@ use crate::net::silence;
 pub enum Profile {
     /// The relay's own statements: short, each meant for one index, and prepared where the connection allows it.
     Queue,
+    /// A quick look at the system catalogues.
+    Catalogue,
     /// An operator's, which may have to scan the table.
     Operator,
     /// Building an index on a large table takes as long as it takes.
@@ -36,7 +38,7 @@ impl Profile {
     fn begin(self) -> &'static str {
         match self {
             Self::Queue => include_str!("begin_queue.sql"),
-            Self::Operator => include_str!("begin_operator.sql"),
+            Self::Catalogue | Self::Operator => include_str!("begin_operator.sql"),
             Self::Migration => include_str!("begin_migration.sql"),
         }
     }
@@ -44,7 +46,7 @@ impl Profile {
     /// A second past the statement time-out that `begin` sets, so that a server that is there answers first.
     fn deadline(self) -> Duration {
         Duration::from_secs(match self {
-            Self::Queue => 11,
+            Self::Queue | Self::Catalogue => 11,
             Self::Operator => 301,
             Self::Migration => 24 * 3600,
         })

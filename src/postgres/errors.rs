@@ -8,16 +8,39 @@ pub fn explain(error: &tokio_postgres::Error, table: &Table) -> Error {
     let Some(answer) = error.as_db_error() else {
         return Error::caused(Code::DatabaseUnavailable, "Lost the connection to PostgreSQL", chain(error));
     };
-    let code = match answer.code().code() {
+    match answer.code().code() {
+        "42501" => table.permission_denied(answer.message()),
+        state => explain_state(state, answer.message()),
+    }
+}
+
+pub fn explain_state(state: &str, message: &str) -> Error {
+    let code = match state {
         "42P01" | "3F000" => Code::SchemaMissing,
         "42703" => Code::SchemaOutdated,
-        "42501" => return table.permission_denied(answer.message()),
+        "42501" => Code::PermissionDenied,
         // A standby, a session that was ended, a server that is full, starting or stopping.
         "0A000" | "25006" | "25P03" => Code::DatabaseUnavailable,
-        state if ["08", "53", "57"].contains(&&state[..2]) => Code::DatabaseUnavailable,
+        _ if ["08", "53", "57"].iter().any(|class| state.starts_with(class)) => Code::DatabaseUnavailable,
         _ => Code::DatabaseError,
     };
-    Error::caused(code, "PostgreSQL", format_args!("{} ({})", answer.message(), answer.code().code()))
+    Error::caused(code, "PostgreSQL", format_args!("{message} ({state})"))
+}
+
+impl Error {
+    /// The SQLSTATE, if the server gave one.
+    pub fn state(&self) -> Option<&str> {
+        self.cause
+            .as_ref()?
+            .strip_suffix(')')?
+            .rsplit_once('(')
+            .map(|(_, state)| state)
+            .filter(|state| state.len() == 5)
+    }
+
+    pub fn has_state(&self, state: &str) -> bool {
+        self.state() == Some(state)
+    }
 }
 
 pub fn explain_login(server: &str, state: &str, cause: String) -> Error {
@@ -45,5 +68,5 @@ pub fn refuses_login(state: &str) -> bool {
 
 /// Whether a statement gave up waiting for a lock, or lost a deadlock, and may simply be run again.
 pub fn lost_lock_race(error: &Error) -> bool {
-    error.cause.as_ref().is_some_and(|cause| cause.ends_with("(55P03)") || cause.ends_with("(40P01)"))
+    error.has_state("55P03") || error.has_state("40P01")
 }

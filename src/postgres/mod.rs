@@ -17,10 +17,10 @@ use std::time::Duration;
 use deadpool::managed::{Pool, PoolError};
 
 pub use connection::{Connection, Profile};
-pub use errors::refuses_login;
+pub use errors::{explain_state, refuses_login};
 pub use param::Param;
-pub use server::{Login, LoginHook, Server, Settings};
-pub use table::{LANES, Lock, Table};
+pub use server::{Login, LoginHook, Server, Settings, Stream};
+pub use table::{LANES, Lock, Table, identifier, literal, verbatim};
 
 use crate::error::{Code, Error, Result};
 

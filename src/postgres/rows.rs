@@ -14,7 +14,7 @@ use crate::event::{Body, Event};
 /// Four times what `enqueue` takes, for rows that plain SQL wrote.
 const MAX_BODY_BYTES: i32 = 64 << 20;
 /// How many columns `{event}` stands for. A query's own columns follow them.
-pub const EVENT_COLUMNS: usize = 15;
+pub const EVENT_COLUMNS: usize = 16;
 
 #[derive(Clone, Debug, Default)]
 pub struct Stored {
@@ -33,6 +33,7 @@ impl Stored {
         let id: Uuid = row.get(0);
         let body = decode_body(row, 12);
         let has_body = body.is_some();
+        let created_at_ms = row.get::<_, Option<SystemTime>>(11).map_or(0, unix_ms);
         let mut event = Event {
             id: id.as_hyphenated().encode_lower(&mut Uuid::encode_buffer()).to_owned(),
             attempts: row.get::<_, i32>(4).max(0).unsigned_abs(),
@@ -41,7 +42,8 @@ impl Stored {
             kind: row.get(7),
             correlation_id: row.get(9),
             destination: row.get(10),
-            created_at_ms: row.get::<_, Option<SystemTime>>(11).map_or(0, unix_ms),
+            created_at_ms,
+            queued_at_ms: row.get::<_, Option<SystemTime>>(15).map_or(created_at_ms, unix_ms),
             body: body.unwrap_or_default(),
             headers: Default::default(),
             defect: None,

@@ -44,6 +44,7 @@ pub fn steps(start: Start) -> Vec<Step> {
                 _ => include_str!("migrations/001_numbering.sql"),
             }),
             Script(include_str!("migrations/001_inbox.sql")),
+            Script(include_str!("migrations/001_relays.sql")),
             Index { suffix: "relay_ready", definition: "(({lane}), seq) WHERE {ready}" },
             Index { suffix: "relay_parked", definition: "({key}, seq) WHERE {parked}" },
             Index { suffix: "relay_failed", definition: "(retry_at) WHERE {failed}" },

@@ -20,6 +20,8 @@ pub enum Lock {
     History,
     /// Held by whoever changes a line of letters.
     Letters,
+    /// Held by whoever sets up the table's publication and slot.
+    Slot,
 }
 
 impl Lock {
@@ -29,6 +31,7 @@ impl Lock {
             Self::Schedule => 100,
             Self::History => 101,
             Self::Letters => 102,
+            Self::Slot => 103,
         }
     }
 }
@@ -60,11 +63,13 @@ impl Table {
     fn placeholder(&self, name: &str) -> String {
         match name {
             "outbox" => self.qualified(""),
-            "meta" | "inbox" | "letters" | "crashes" => self.qualified(&format!("_{name}")),
+            "meta" | "inbox" | "letters" | "crashes" | "relays" => self.qualified(&format!("_{name}")),
             "schema" => self.schema.as_deref().map(identifier).unwrap_or_default(),
             "regclass" => format!("{}::regclass", literal(&self.qualified(""))),
             "lock" => format!("{}::oid::int4, {LOCK_BASE}", self.placeholder("regclass")),
             "lock_base" => LOCK_BASE.to_string(),
+            "brace" => "{".into(),
+            "newline" => "\n".into(),
             "key" => KEY.into(),
             "lane" => format!("({KEY} & {})::int4", LANES - 1),
             // The predicates of the partial indexes. A query must repeat one to use its index.
@@ -90,10 +95,15 @@ impl Table {
     pub fn permission_denied(&self, cause: &str) -> Error {
         let usage = self.schema.as_ref().map(|_| "GRANT USAGE ON SCHEMA {schema} TO <this role>; ").unwrap_or_default();
         let grant = self
-            .render(&format!("{usage}GRANT SELECT, INSERT, UPDATE, DELETE ON {{outbox}}, {{meta}}, {{inbox}}, {{letters}}, {{crashes}} TO <this role>;"));
+            .render(&format!("{usage}GRANT SELECT, INSERT, UPDATE, DELETE ON {{outbox}}, {{meta}}, {{inbox}}, {{letters}}, {{crashes}}, {{relays}} TO <this role>;"));
         let what = format!("PostgreSQL: {cause}. As the table's owner, run: {}", grant.trim_end());
-        Error { cause: Some(cause.into()), ..Error::new(Code::PermissionDenied, what) }
+        Error { cause: Some(format!("{cause} (42501)").into()), ..Error::new(Code::PermissionDenied, what) }
     }
+}
+
+/// A template that renders as this text, whatever it holds.
+pub fn verbatim(sql: &str) -> String {
+    sql.replace('{', "{brace}").replace('\n', "{newline}")
 }
 
 pub fn identifier(name: &str) -> String {

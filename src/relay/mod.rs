@@ -9,13 +9,17 @@ mod order;
 mod pace;
 mod pass;
 mod poller;
+mod presence;
 mod run;
 mod stragglers;
+mod stream;
+mod waking;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use futures_util::{FutureExt, TryFutureExt};
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio_util::task::task_tracker::TaskTrackerToken;
@@ -26,11 +30,14 @@ use crate::supervise::caught;
 use self::poller::Poller;
 use self::run::Run;
 use crate::admin;
-use crate::config::RelayConfig;
+use crate::config::{RelayConfig, Source};
 use crate::error::{Code, Error, Result};
 use crate::postgres::Database;
 use crate::sink::handler::Calls;
 use crate::source::polling::upkeep;
+use crate::source::wal::Streamed;
+use crate::source::wal::slot::{self, Memory};
+use crate::source::wal::wake::Listener;
 
 #[derive(Serialize)]
 pub struct Drained {
@@ -46,42 +53,44 @@ pub struct Relay {
     config: RelayConfig,
     monitor: Arc<Monitor>,
     pub calls: Arc<Calls>,
-    state: Mutex<State>,
+    run: Mutex<Option<Arc<Run>>>,
     drain_turn: tokio::sync::Mutex<()>,
 }
 
-#[derive(Default)]
-struct State {
-    run: Option<Arc<Run>>,
-    started: bool,
-}
-
 impl Relay {
-    pub fn new(database: Database, config: RelayConfig, monitor: Monitor, calls: Calls) -> Result<Arc<Self>> {
-        let (monitor, calls) = (Arc::new(monitor), Arc::new(calls));
+    pub fn new(database: Database, config: RelayConfig, monitor: Arc<Monitor>, calls: Calls) -> Result<Arc<Self>> {
+        let calls = Arc::new(calls);
+        if !matches!(config.source, Source::Polling) {
+            monitor.update_wal(|_| {});
+        }
         // What the sink refuses of its options is refused now.
         config.sink.open(&calls)?;
-        Ok(Arc::new(Self { database, config, monitor, calls, state: Mutex::default(), drain_turn: Default::default() }))
+        Ok(Arc::new(Self { database, config, monitor, calls, run: Mutex::default(), drain_turn: Default::default() }))
     }
 
     pub fn start(self: Arc<Self>, interval: Duration) -> impl Future<Output = Result<()>> {
-        let joined = self.join(true);
+        let joined = self.join().inspect(|_| self.monitor.set_started(true));
         async move {
             let (run, token) = joined?;
-            if let Some(Err(error)) = run.stopping.run_until_cancelled(check(&run)).await {
-                self.state.lock().started &= run.stopping.is_cancelled();
-                self.leave(&run, token).await;
-                return Err(error);
+            let checked = run.stopping.run_until_cancelled(self.check(&run)).await.transpose();
+            match (checked, &self.config.source) {
+                (Err(error), _) => {
+                    if !run.stopping.is_cancelled() {
+                        self.monitor.set_started(false);
+                    }
+                    self.leave(&run, token).await;
+                    return Err(error);
+                }
+                (Ok(first), Source::Stream(source)) => spawn_stream(&run, source, first.flatten()),
+                (Ok(_), source) => spawn_polling(&run, interval, matches!(source, Source::Wal)),
             }
-            tokio::spawn(run.clone().keep(async |run| housekeeping::keep_sweeping(&run).await));
-            tokio::spawn(run.clone().keep(async |run| housekeeping::keep_purging(&run).await));
-            run.deliveries.spawn(run.clone().keep(move |run| poll(run, interval)));
             Ok(())
         }
     }
 
     pub fn stop(&self, timeout: Duration) -> impl Future<Output = Result<()>> + use<> {
-        let run = std::mem::take(&mut *self.state.lock()).run;
+        let run = self.run.lock().take();
+        self.monitor.set_started(false);
         async move {
             if let Some(run) = run {
                 run.stop(timeout).await;
@@ -91,7 +100,7 @@ impl Relay {
     }
 
     pub fn drain(self: Arc<Self>) -> impl Future<Output = Result<Drained>> {
-        let joined = self.join(false);
+        let joined = self.join();
         async move {
             let (run, token) = joined?;
             let drained = run.ended.run_until_cancelled(caught(self.drain_in_turn(&run))).await;
@@ -102,18 +111,17 @@ impl Relay {
 
     /// Ends everything at once, for when the JavaScript side is gone.
     pub fn abort(&self) {
-        std::mem::take(&mut *self.state.lock()).run.inspect(|run| run.ended.cancel());
+        self.run.lock().take().inspect(|run| run.ended.cancel());
     }
 
     /// Returns whether there was a started relay to wake.
     pub fn wake(&self, set_timers: bool) -> bool {
-        let state = self.state.lock();
-        state.run.as_ref().inspect(|run| run.alarm.ring(set_timers));
-        state.started
+        self.run.lock().as_ref().inspect(|run| run.alarm.ring(set_timers));
+        self.is_started()
     }
 
     pub fn is_started(&self) -> bool {
-        self.state.lock().started
+        self.monitor.is_started()
     }
 
     /// Changes whenever a pass has been committed.
@@ -122,54 +130,102 @@ impl Relay {
     }
 
     pub fn health(&self) -> Health {
-        self.monitor.health(self.is_started())
+        self.monitor.health()
+    }
+
+    /// Fails on what waiting cannot mend, and warns of the rest. A stream has its slot once this resolves.
+    async fn check(&self, run: &Run) -> Result<Option<slot::Opened>> {
+        let database = async {
+            match &self.config.source {
+                Source::Stream(source) => return slot::open(&run.database, source, Memory::default()).await,
+                Source::Wal => {
+                    upkeep::verify(&run.database).and_then(|()| Listener::connect(&run.database)).await.map(drop)?
+                }
+                Source::Polling => upkeep::verify(&run.database).await?,
+            }
+            Ok(None)
+        };
+        let sink = run.dispatcher.sink.ready().map(|ready| run.monitor.tolerate(ready));
+        Ok(tokio::try_join!(database.map(|checked| run.monitor.tolerate(checked)), sink)?.0.flatten())
     }
 
     async fn drain_in_turn(&self, run: &Arc<Run>) -> Result<Drained> {
         let _turn = self.drain_turn.lock().await;
         let counts = || (self.monitor.delivered.load(Relaxed), self.monitor.failed.load(Relaxed));
         let before = counts();
-        upkeep::verify(&run.database).await?;
-        housekeeping::sweep(run).await?;
-        Poller::new(run.clone()).drain().await?;
+        let remaining = match &self.config.source {
+            Source::Stream(source) => self.drain_stream(run, source).await? as i64,
+            Source::Polling | Source::Wal => drain_table(run).await?,
+        };
         let after = counts();
-        run.stopping.run_until_cancelled(housekeeping::purge_after_drain(run)).await;
-        let remaining = admin::status(&run.database).await?.pending;
         Ok(Drained { delivered: after.0 - before.0, failed: after.1 - before.1, remaining })
     }
 
-    /// Opens a run if there is none. It stays open while the relay is started, or any token is held.
-    fn join(&self, starting: bool) -> Result<(Arc<Run>, TaskTrackerToken)> {
-        let mut state = self.state.lock();
-        let run = match &state.run {
+    async fn drain_stream(&self, run: &Run, source: &Arc<Streamed>) -> Result<usize> {
+        if self.is_started() {
+            return stream::catch_up(run, source).await;
+        }
+        let own = self.open_run()?;
+        let _ends = own.ended.clone().drop_guard();
+        spawn_stream(&own, source, None);
+        let remaining = stream::catch_up(&own, source).await;
+        own.winding_down.cancel();
+        own.stop(Duration::from_secs(10)).await;
+        remaining
+    }
+
+    fn open_run(&self) -> Result<Arc<Run>> {
+        let sink = self.config.sink.open(&self.calls)?;
+        Ok(Arc::new(Run::new(&self.database, sink, self.monitor.clone(), &self.config)))
+    }
+
+    /// Opens a run if there is none. It stays open while any of its tasks runs, or any token is held.
+    fn join(&self) -> Result<(Arc<Run>, TaskTrackerToken)> {
+        let mut open = self.run.lock();
+        let run = match &*open {
             Some(run) => run.clone(),
             None => {
-                let sink = self.config.sink.open(&self.calls)?;
-                let run = Arc::new(Run::new(&self.database, sink, self.monitor.clone(), &self.config));
+                let run = open.insert(self.open_run()?).clone();
                 tokio::spawn(run.clone().keep(async |run| housekeeping::keep_leases(&run).await));
                 self.monitor.recovered();
-                state.run.insert(run).clone()
+                run
             }
         };
-        state.started |= starting;
         let token = run.deliveries.token();
         Ok((run, token))
     }
 
     async fn leave(&self, run: &Arc<Run>, token: TaskTrackerToken) {
         drop(token);
-        let unused = self.state.lock().run.take_if(|open| Arc::ptr_eq(open, run) && open.deliveries.is_empty());
+        let unused = self.run.lock().take_if(|open| Arc::ptr_eq(open, run) && open.deliveries.is_empty());
         if let Some(run) = unused {
             run.close().await;
         }
     }
 }
 
-/// Fails on what waiting cannot mend, and warns of the rest.
-async fn check(run: &Run) -> Result<()> {
-    let database = async { run.monitor.tolerate(upkeep::verify(&run.database).await) };
-    let sink = async { run.monitor.tolerate(run.dispatcher.sink.ready().await) };
-    tokio::try_join!(database, sink).map(drop)
+fn spawn_stream(run: &Arc<Run>, source: &Arc<Streamed>, first: Option<slot::Opened>) {
+    let (source, first) = (source.clone(), Arc::new(Mutex::new(first)));
+    run.deliveries.spawn(run.clone().keep(move |run| stream::stream(run, source.clone(), first.clone())));
+}
+
+fn spawn_polling(run: &Arc<Run>, interval: Duration, listening: bool) {
+    run.deliveries.spawn(run.clone().keep(move |run| poll(run, interval)));
+    run.deliveries.spawn(run.clone().keep(presence::keep_reporting));
+    tokio::spawn(run.clone().keep(async |run| housekeeping::keep_sweeping(&run).await));
+    tokio::spawn(run.clone().keep(async |run| housekeeping::keep_purging(&run).await));
+    if listening {
+        tokio::spawn(run.clone().keep(waking::keep_listening));
+    }
+}
+
+/// Resolves to how many events are still pending.
+async fn drain_table(run: &Arc<Run>) -> Result<i64> {
+    upkeep::verify(&run.database).await?;
+    housekeeping::sweep(run).await?;
+    Poller::new(run.clone()).drain().await?;
+    run.stopping.run_until_cancelled(housekeeping::purge_after_drain(run)).await;
+    Ok(admin::status(&run.database).await?.pending)
 }
 
 async fn poll(run: Arc<Run>, interval: Duration) {

@@ -5,14 +5,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
-use tokio::sync::{Mutex, Notify};
+use tokio::sync::{Mutex, Notify, watch};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::dispatch::Dispatcher;
 use super::stragglers::Stragglers;
-use crate::config::{RelayConfig, Rules};
+use super::stream::Progress;
+use crate::config::{RelayConfig, Rules, Source};
 use crate::error::{Code, Error};
 use crate::monitor::Monitor;
 use crate::postgres::Database;
@@ -56,7 +57,11 @@ pub struct Run {
     pub scanner: Mutex<Scanner>,
     pub stragglers: Arc<Stragglers>,
     pub alarm: Alarm,
+    /// Of a streamed table.
+    pub progress: watch::Sender<Progress>,
     pub stopping: CancellationToken,
+    /// The last pass is over: take on no new events.
+    pub winding_down: CancellationToken,
     /// Ends every task of the run where it stands.
     pub ended: CancellationToken,
     /// The poller and any drains: what `stop` waits for.
@@ -65,10 +70,18 @@ pub struct Run {
 
 impl Run {
     pub fn new(database: &Database, sink: Arc<dyn Sink>, monitor: Arc<Monitor>, config: &RelayConfig) -> Self {
-        let ended = CancellationToken::new();
+        let (ended, dispatcher) = (CancellationToken::new(), Dispatcher::new(sink));
+        // A stream cannot put back what it has begun: its successor would repeat the rest of those transactions.
+        let winding_down =
+            if matches!(config.source, Source::Stream(_)) { ended.child_token() } else { dispatcher.halt.clone() };
         Self {
-            database: database.with_own_pool(config.max_connections),
-            dispatcher: Dispatcher::new(sink),
+            database: match &config.source {
+                Source::Stream(source) => source.database(database, config.max_connections),
+                Source::Polling | Source::Wal => database.with_own_pool(config.max_connections),
+            },
+            dispatcher,
+            winding_down,
+            progress: watch::Sender::default(),
             monitor,
             rules: config.rules,
             batch_size: config.batch_size,
@@ -96,7 +109,7 @@ impl Run {
         let finished_by = async |limit| timeout_at(began + limit, self.deliveries.wait()).await.is_ok();
 
         finished_by(LAST_PASS.min(timeout / 2)).await;
-        self.dispatcher.halt.cancel();
+        self.winding_down.cancel();
         let in_time = finished_by(timeout - SETTLING.min(timeout / 4)).await;
         self.dispatcher.abandon.cancel();
         finished_by(timeout).await;

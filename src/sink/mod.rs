@@ -38,6 +38,15 @@ pub enum SinkConfig {
 }
 
 impl SinkConfig {
+    /// Connects once, and declares nothing. Resolves to the exchange's name and whether it exists, if there is one.
+    pub async fn examine(self) -> Result<Option<(String, bool)>> {
+        match self {
+            Self::RabbitMq(config) => config.examine().await.map(Some),
+            Self::Kafka(config) => kafka::Kafka::new(config)?.ready().await.map(|()| None),
+            Self::Handler { .. } => Ok(None),
+        }
+    }
+
     /// Makes a sink that has not connected yet.
     pub fn open(&self, calls: &Arc<handler::Calls>) -> Result<Arc<dyn Sink>> {
         Ok(match self {

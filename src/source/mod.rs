@@ -1,3 +1,4 @@
 //! Where events come from.
 
 pub mod polling;
+pub mod wal;

@@ -39,6 +39,14 @@ pub struct Config {
 }
 
 impl Config {
+    pub async fn examine(self) -> Result<(String, bool)> {
+        let link = Cluster::new(&self.nodes)?.connect().await?;
+        let exists =
+            link.has_exchange(&amqp::short(&self.exchange)).await.map_err(|error| amqp::explain(&link.name, &error));
+        link.close().await;
+        Ok((self.exchange, exists?))
+    }
+
     pub fn to_queue(nodes: Vec<Node>, queue: Queue) -> Self {
         let routing_key = Address::fixed(queue.name.clone());
         Self {

@@ -95,24 +95,33 @@ pub async fn sweep(database: &Database, floors: Vec<i64>) -> Result<bool> {
 #[derive(Default)]
 pub struct Purge {
     /// In place of the table's retention.
-    pub older_than_ms: Option<i64>,
+    older_than_ms: Option<i64>,
+    /// An operator waits for a relay that is purging; a relay leaves the work to it.
+    waits: bool,
     pub deleted: u64,
     reached: Option<SystemTime>,
 }
 
 impl Purge {
-    /// Resolves to whether there may be more. If another relay is purging, there is none for this one.
+    pub fn on_request(older_than_ms: Option<i64>) -> Self {
+        Self { older_than_ms, waits: true, ..Self::default() }
+    }
+
+    /// Resolves to whether there may be more.
     pub async fn next_batch(&mut self, database: &Database) -> Result<bool> {
         let connection = database.connect(Profile::Queue).await?;
         // With no retention, the role needs no right to delete.
         let turn = "SELECT FROM {meta} WHERE retention IS NOT NULL OR $1 IS NOT NULL";
 
-        let (_, wanted, locked) = try_join3(
-            connection.begin(),
-            connection.execute(turn, &[&self.older_than_ms]),
-            connection.try_lock(Lock::History),
-        )
-        .await?;
+        let (_, wanted, locked) =
+            try_join3(connection.begin(), connection.execute(turn, &[&self.older_than_ms]), async {
+                if self.waits {
+                    connection.lock(Lock::History).await.map(|()| true)
+                } else {
+                    connection.try_lock(Lock::History).await
+                }
+            })
+            .await?;
         let mut deleted = 0i64;
         if wanted > 0 && locked {
             let row =

@@ -1,0 +1,134 @@
+//! Streams an insert-only table from the WAL.
+//!
+//! The slot is the only state. It moves past a transaction once the broker has confirmed all of its events and all
+//! before them, so after a crash the next relay reads from there, and repeats what had been sent since.
+
+mod reader;
+mod sender;
+mod window;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::sleep;
+
+use self::reader::Reader;
+use super::run::Run;
+use crate::backoff::Backoff;
+use crate::error::{Error, Result};
+use crate::source::wal::Streamed;
+use crate::source::wal::facts::look;
+use crate::source::wal::pgoutput::Lsn;
+use crate::source::wal::slot::{self, Memory, Opened};
+
+const OUTAGE: Backoff = Backoff::from_millis(50, 1000);
+/// How often a relay that is standing by looks whether the slot is free.
+const STANDBY_INTERVAL: Duration = Duration::from_millis(500);
+const WATCH_INTERVAL: Duration = Duration::from_secs(2);
+
+/// What a drain waits for.
+#[derive(Clone, Default)]
+pub struct Progress {
+    /// Every event before this has been delivered, or has failed, or waits behind one that has.
+    settled_until: Lsn,
+    remaining: usize,
+    outage: Option<Error>,
+}
+
+/// The connection that `start` has opened, until the streaming task takes it.
+pub type First = Arc<Mutex<Option<Opened>>>;
+
+pub async fn stream(run: Arc<Run>, source: Arc<Streamed>, first: First) {
+    let (mut memory, mut failures) = (Memory::default(), 0);
+    loop {
+        let first = first.lock().take();
+        let opened = match first {
+            Some(opened) => Some(Ok(Some(opened))),
+            None => run.stopping.run_until_cancelled(slot::open(&run.database, &source, memory)).await,
+        };
+        let outcome = match opened {
+            None => return,
+            Some(Ok(Some(opened))) => {
+                memory = Memory { had_slot: !opened.backfill, broken: false };
+                opened.notice.as_ref().inspect(|notice| run.monitor.warn(notice));
+                set_streaming(&run, true);
+                let read = tokio::select! {
+                    read = Reader::read(&run, &source, opened) => read,
+                    failure = watch(&run, &source, &mut failures) => Err(failure),
+                };
+                run.monitor.update_wal(|wal| (wal.streaming, wal.stuck) = (false, Vec::new()));
+                read
+            }
+            Some(Ok(None)) => {
+                set_streaming(&run, false);
+                run.progress.send_replace(Progress { settled_until: Lsn::MAX, ..Progress::default() });
+                observe(&run, &source).await.map(drop)
+            }
+            Some(Err(error)) => Err(error),
+        };
+        let rest = match outcome {
+            Ok(()) => STANDBY_INTERVAL,
+            // The stream's own words for a publication that did not exist when a row was written.
+            Err(error)
+                if (error.has_state("42704") || error.has_state("55000")) && error.what.contains("publication") =>
+            {
+                memory.broken = true;
+                OUTAGE.first
+            }
+            Err(error) => {
+                run.monitor.outage(&error);
+                run.progress.send_replace(Progress { outage: Some(error), ..Progress::default() });
+                failures += 1;
+                OUTAGE.after(failures)
+            }
+        };
+        run.stopping.run_until_cancelled(sleep(rest)).await;
+    }
+}
+
+fn set_streaming(run: &Run, streaming: bool) {
+    run.monitor.database_recovered();
+    run.monitor.update_wal(|wal| wal.streaming = streaming);
+}
+
+/// A publication that loses the table does not disturb the stream, which merely has no more rows. So it is watched.
+async fn watch(run: &Run, source: &Streamed, failures: &mut u32) -> Error {
+    loop {
+        if let Ok(Err(error)) = observe(run, source).await {
+            return error;
+        }
+        sleep(WATCH_INTERVAL).await;
+        *failures = 0;
+    }
+}
+
+/// Brings the health up to date. The inner result is the publication's.
+async fn observe(run: &Run, source: &Streamed) -> Result<Result<()>> {
+    let facts = look(&run.database, source).await?;
+    run.monitor.update_wal(|wal| {
+        wal.slot = Some(facts.slot.clone());
+        (wal.retained_bytes, wal.lag_bytes) =
+            facts.held.as_ref().map(|held| (held.retained_bytes, held.lag_bytes)).unwrap_or_default();
+    });
+    match run.dispatcher.sink.ready().await {
+        // Whether it also takes events is for the next batch to say.
+        Ok(()) if run.progress.borrow().remaining == 0 => run.monitor.broker_recovered(),
+        Ok(()) => {}
+        Err(error) => run.monitor.outage(&error),
+    }
+    Ok(facts.check_publication())
+}
+
+/// Waits until the streaming task has been through all that has committed by now. Resolves to what it still holds.
+pub async fn catch_up(run: &Run, source: &Streamed) -> Result<usize> {
+    let (until, mut progress) = (look(&run.database, source).await?.position, run.progress.subscribe());
+    loop {
+        progress.changed().await.expect("the run holds the sender");
+        match &*progress.borrow() {
+            Progress { outage: Some(error), .. } => return Err(error.clone()),
+            Progress { settled_until, remaining, .. } if *settled_until >= until => return Ok(*remaining),
+            Progress { .. } => {}
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! One replication connection, from the slot's position until it fails or the relay stops.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::time::{Instant, MissedTickBehavior, interval};
+
+use super::Progress;
+use super::sender::{Sender, TICK};
+use crate::config::Ordering;
+use crate::error::{Code, Error, Result};
+use crate::event::Event;
+use crate::net::silence;
+use crate::relay::run::Run;
+use crate::source::wal::facts::{Facts, look};
+use crate::source::wal::pgoutput::{Change, Lsn, decode};
+use crate::source::wal::slot::Opened;
+use crate::source::wal::{Layout, Replication, Streamed, lost};
+
+const PING_INTERVAL: Duration = Duration::from_secs(2);
+
+pub struct Reader<'a> {
+    run: &'a Arc<Run>,
+    source: &'a Streamed,
+    connection: Replication,
+    facts: Facts,
+    sender: Sender,
+    /// The table's oid in the stream, and its columns as of the rows that follow.
+    relation: Option<(u32, Layout)>,
+    committed_at_ms: i64,
+    confirmed: (Lsn, Instant),
+    heard_at: Instant,
+}
+
+impl<'a> Reader<'a> {
+    pub async fn read(
+        run: &'a Arc<Run>,
+        source: &'a Streamed,
+        Opened { connection, facts, backfill, .. }: Opened,
+    ) -> Result<()> {
+        // Events without aggregates have no order, but in one batch at a time they keep it unless one fails.
+        let unkeyed = source.columns.aggregate_id.is_none() && run.rules.ordering == Ordering::Aggregate;
+        let (sender, now) = (Sender::new(run.clone(), if unkeyed { 1 } else { 3 }), Instant::now());
+        let mut reader = Self {
+            run,
+            source,
+            connection,
+            facts,
+            sender,
+            relation: None,
+            committed_at_ms: 0,
+            confirmed: (0, now),
+            heard_at: now,
+        };
+        if backfill {
+            let Some(backfilled) = run.winding_down.run_until_cancelled(reader.backfill()).await else { return Ok(()) };
+            backfilled?;
+        }
+        let streamed = run.dispatcher.abandon.run_until_cancelled(reader.stream()).await.unwrap_or(Ok(()));
+        let _ = reader.connection.confirm(reader.sender.window.safe(), false).await;
+        if streamed.is_ok() {
+            reader.connection.close().await;
+        }
+        streamed
+    }
+
+    async fn backfill(&mut self) -> Result<()> {
+        let (layout, query) = (self.facts.layout(self.source)?, self.facts.backfill_query(self.source));
+        self.connection.execute(&format!("DECLARE backfill NO SCROLL CURSOR FOR {query}")).await?;
+        let (mut rows, mut more) = (1, true);
+        while more || self.sender.window.len() > 0 {
+            if more && self.sender.window.has_room() {
+                let (mut events, mut bytes) = (Vec::new(), 1);
+                let fetch = |row: &[Option<&str>]| {
+                    let time = row.last().and_then(|time| time.and_then(|time| time.parse().ok()));
+                    bytes += row.iter().flatten().map(|value| value.len()).sum::<usize>();
+                    events.push(layout.event(row, time.unwrap_or_default()));
+                };
+                more = self.connection.query(&format!("FETCH {rows} FROM backfill"), fetch).await? == rows;
+                // About a megabyte at a time, whatever the rows' size.
+                rows = (rows * (1 << 20) / bytes).clamp(1, (rows * 4).min(2000));
+                events.into_iter().for_each(|event| self.push(event, 0));
+            } else if let Ok(returned) = tokio::time::timeout(TICK, self.sender.returned()).await {
+                self.sender.settle(returned);
+            }
+            while let Some(returned) = self.sender.returned().now_or_never() {
+                self.sender.settle(returned);
+            }
+            self.sender.send(false);
+            self.report(!more || !self.sender.window.has_room());
+        }
+        self.facts.end_backfill(&mut self.connection).await
+    }
+
+    async fn stream(&mut self) -> Result<()> {
+        let run = self.run;
+        let mut ticks = interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        self.heard_at = Instant::now();
+        // A stop reads up to what had committed by then. If that takes too long, it only finishes the transactions
+        // that it has begun to send, so that its successor repeats nothing.
+        let mut last_pass = std::pin::pin!(run.stopping.cancelled().then(|()| look(&run.database, self.source)).fuse());
+        let mut until = None;
+        loop {
+            let window = &self.sender.window;
+            let winding_down = run.winding_down.is_cancelled();
+            let read_enough =
+                !window.is_partly_sent() && (winding_down || until.is_some_and(|until| window.reached() >= until));
+            let reading = window.has_room() && !read_enough;
+            if !reading
+                && run.stopping.is_cancelled()
+                && (window.is_quiet(winding_down) || self.sender.outage.is_some())
+            {
+                return Ok(());
+            }
+            tokio::select! {
+                returned = self.sender.returned() => self.sender.settle(returned),
+                message = self.connection.next(), if reading => self.take_in(message?).await?,
+                facts = &mut last_pass => {
+                    until = Some(facts.map_or(0, |facts| facts.position));
+                    self.confirm(true).await?;
+                }
+                _ = ticks.tick() => {
+                    if !reading {
+                        self.heard_at = Instant::now();
+                    }
+                    self.keep_in_touch().await?;
+                }
+            }
+            self.sender.send(winding_down);
+        }
+    }
+
+    /// Takes in a message, and whatever else has arrived with it.
+    async fn take_in(&mut self, first: bytes::BytesMut) -> Result<()> {
+        self.heard_at = Instant::now();
+        let mut next = Some(Ok(first));
+        for count in 1.. {
+            let Some(message) = next else { break };
+            let (message, window) = (message?, &mut self.sender.window);
+            match decode(&message)
+                .ok_or_else(|| Error::new(Code::Internal, "The WAL stream has a malformed message"))?
+            {
+                Change::Begin { committed_at_ms, .. } => {
+                    self.committed_at_ms = committed_at_ms;
+                    window.begin();
+                }
+                Change::Commit { end } => window.commit(end),
+                Change::Keepalive { sent, reply_now } => {
+                    window.idle_until(sent);
+                    if reply_now {
+                        self.confirm(false).await?;
+                    }
+                }
+                Change::Relation { oid, schema, name, columns } => {
+                    // By name as well, for a table that was dropped and made again under a publication of all tables.
+                    if oid == self.facts.oid || (schema, name) == (&self.facts.schema, &self.facts.table) {
+                        self.relation = Some((oid, Layout::new(&self.facts.table, &self.source.columns, &columns)?));
+                    }
+                }
+                Change::Insert { at, oid, values } => {
+                    if let Some((_, layout)) = self.relation.as_ref().filter(|(ours, _)| *ours == oid) {
+                        self.push(layout.event(&values, self.committed_at_ms), at);
+                    }
+                }
+                Change::Other => {}
+            }
+            let more = count < self.run.batch_size && self.sender.window.has_room();
+            next = more.then(|| self.connection.next().now_or_never()).flatten();
+        }
+        Ok(())
+    }
+
+    fn push(&mut self, mut event: Event, at: Lsn) {
+        if event.id.is_empty() {
+            event.defect = Some(Error::new(Code::Unsendable, "its id is null"));
+            event.id = format!("null@{at:X}");
+        }
+        if !self.source.skip.contains(&event.id) {
+            self.sender.window.push(event, self.run.rules.ordering == Ordering::Aggregate);
+        }
+    }
+
+    /// It goes on while the window is full and nothing is read, or the server would give us up.
+    async fn keep_in_touch(&mut self) -> Result<()> {
+        if self.heard_at.elapsed() > Replication::SILENCE {
+            return Err(lost(silence(Replication::SILENCE)));
+        }
+        let awaited = self.run.stopping.is_cancelled() || self.run.progress.receiver_count() > 0;
+        let ping = awaited || self.confirmed.1.elapsed() >= PING_INTERVAL;
+        if ping || self.sender.window.safe() > self.confirmed.0 {
+            self.confirm(ping).await?;
+        }
+        self.report(!self.sender.window.has_room());
+        Ok(())
+    }
+
+    async fn confirm(&mut self, ping: bool) -> Result<()> {
+        self.confirmed = (self.sender.window.safe(), if ping { Instant::now() } else { self.confirmed.1 });
+        self.connection.confirm(self.confirmed.0, ping).await
+    }
+
+    /// `stalled` says that nothing more is read until something has been delivered.
+    fn report(&self, stalled: bool) {
+        let window = &self.sender.window;
+        let stuck = window.stuck();
+        let quiet = window.is_quiet(false);
+        let settled_until =
+            if quiet && stalled && !stuck.is_empty() { Lsn::MAX } else { Lsn::from(quiet) * window.reached() };
+        self.run.monitor.update_wal(|wal| wal.stuck = stuck);
+        self.run.progress.send_replace(Progress {
+            settled_until,
+            remaining: window.len(),
+            outage: self.sender.outage.clone(),
+        });
+    }
+}

@@ -1,0 +1,144 @@
+//! Sends the window's events through the dispatcher, a few batches at a time.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+
+use super::window::{Item, Window};
+use crate::backoff::Backoff;
+use crate::error::Error;
+use crate::relay::dispatch::{Outcome, Round};
+use crate::relay::run::Run;
+use crate::supervise::caught;
+use crate::verdict::Verdict;
+
+const OUTAGE: Backoff = Backoff::from_millis(50, 1000);
+
+/// Events that are back from the sink, in the order of their batch.
+pub struct Returned {
+    items: Vec<(Item, Outcome)>,
+    /// For the end of a round, as against a late receipt: how many events it managed, if it ran out of time.
+    round: Option<Option<usize>>,
+    outage: Option<Error>,
+}
+
+pub struct Sender {
+    run: Arc<Run>,
+    pub window: Window,
+    max_rounds: usize,
+    rounds: usize,
+    batch_size: usize,
+    returns: (mpsc::UnboundedSender<Returned>, mpsc::UnboundedReceiver<Returned>),
+    outages: u32,
+    resume_at: Instant,
+    pub outage: Option<Error>,
+}
+
+impl Sender {
+    pub fn new(run: Arc<Run>, max_rounds: usize) -> Self {
+        let (batch_size, returns) = (run.batch_size, mpsc::unbounded_channel());
+        Self {
+            run,
+            window: Window::default(),
+            max_rounds,
+            rounds: 0,
+            batch_size,
+            returns,
+            outages: 0,
+            resume_at: Instant::now(),
+            outage: None,
+        }
+    }
+
+    pub fn send(&mut self, begun_only: bool) {
+        let now = Instant::now();
+        while self.rounds < self.max_rounds && self.resume_at <= now {
+            let batch = self.window.take(self.batch_size, begun_only, now);
+            if batch.is_empty() {
+                return;
+            }
+            self.rounds += 1;
+            let (run, returns) = (self.run.clone(), self.returns.0.clone());
+            tokio::spawn(async move { run.ended.run_until_cancelled(round(&run, batch, returns)).await });
+        }
+    }
+
+    /// Safe to cancel.
+    pub async fn returned(&mut self) -> Returned {
+        self.returns.1.recv().await.expect("the sender holds the channel open")
+    }
+
+    pub fn settle(&mut self, Returned { items, round, mut outage }: Returned) {
+        if let Some(managed) = round {
+            self.rounds -= 1;
+            self.batch_size = (managed.unwrap_or(self.batch_size) * 2).max(16).min(self.run.batch_size);
+        }
+        let (monitor, mut delivered) = (&self.run.monitor, false);
+        let (confirmed, back): (Vec<_>, Vec<_>) =
+            items.into_iter().partition(|(_, outcome)| matches!(outcome, Outcome::Delivered));
+        for (item, _) in confirmed {
+            monitor.record(&item.event, &Verdict::Delivered);
+            self.window.confirm(&item);
+            delivered = true;
+        }
+        for (mut item, outcome) in back.into_iter().rev() {
+            let retry_at = match outcome {
+                // There is nowhere to park it, so even what can never be sent is tried until it is skipped.
+                Outcome::Failed(error) if error.blames_event() => {
+                    Arc::make_mut(&mut item.event).attempts += 1;
+                    let after = self.run.rules.backoff().after(item.event.attempts);
+                    monitor.record(&item.event, &Verdict::Retry { after, error, parks: true });
+                    Some(Instant::now() + after)
+                }
+                Outcome::Failed(error) => outage.replace(error).and(None),
+                _ => None,
+            };
+            self.window.put_back(item, retry_at);
+        }
+
+        if let Some(error) = outage {
+            monitor.outage(&error);
+            self.outages += 1;
+            (self.resume_at, self.outage) = (Instant::now() + OUTAGE.after(self.outages), Some(error));
+        } else if delivered {
+            monitor.broker_recovered();
+            (self.outages, self.outage) = (0, None);
+        }
+    }
+}
+
+/// How often to look for retries that have become due.
+pub const TICK: Duration = Duration::from_millis(100);
+
+async fn round(run: &Run, batch: Vec<Item>, returns: mpsc::UnboundedSender<Returned>) {
+    let events: Vec<_> = batch.iter().map(|item| (item.event.clone(), Some(item.chain))).collect();
+    let sent = caught(async {
+        run.dispatcher.sink.ready().await?;
+        Ok(run.dispatcher.send(&events).await)
+    });
+    let Round { outcomes, timed_out, mut late } = match sent.await {
+        Ok(round) => round,
+        Err(error) => {
+            let items = batch.into_iter().map(|item| (item, Outcome::Unsent)).collect();
+            return drop(returns.send(Returned { items, round: Some(None), outage: Some(error) }));
+        }
+    };
+    drop(events);
+
+    let managed = timed_out.then(|| outcomes.iter().filter(|outcome| !matches!(outcome, Outcome::Unsent)).count());
+    let (mut in_flight, mut items) = (HashMap::new(), Vec::with_capacity(batch.len()));
+    for (index, (item, outcome)) in batch.into_iter().zip(outcomes).enumerate() {
+        match outcome {
+            Outcome::InFlight => drop(in_flight.insert(index, item)),
+            outcome => items.push((item, outcome)),
+        }
+    }
+    let _ = returns.send(Returned { items, round: Some(managed), outage: None });
+    while let Some((index, receipt)) = late.recv().await {
+        let items = in_flight.remove(&index).map(|item| (item, receipt.into())).into_iter().collect();
+        let _ = returns.send(Returned { items, round: None, outage: None });
+    }
+}

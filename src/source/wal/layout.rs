@@ -1,0 +1,91 @@
+//! Which of a streamed table's columns is which part of an event.
+
+use serde::Deserialize;
+use tokio_postgres::types::Type;
+
+use super::pgoutput::Column;
+use crate::error::{Code, Error, Result};
+use crate::event::{Body, Event, JSON};
+
+#[derive(Clone, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Columns {
+    id: String,
+    payload: String,
+    r#type: Option<String>,
+    aggregate_type: Option<String>,
+    pub aggregate_id: Option<String>,
+    headers: Option<String>,
+    correlation_id: Option<String>,
+    destination: Option<String>,
+    /// Orders a backfill.
+    pub created_at: Option<String>,
+    /// A backfill leaves out the rows in which it is set.
+    pub processed_at: Option<String>,
+}
+
+/// Where the mapped columns stand in a row.
+pub struct Layout {
+    table: String,
+    places: [Option<usize>; 8],
+    payload_type: Option<Type>,
+}
+
+impl Layout {
+    pub fn new(table: &str, columns: &Columns, row: &[Column<'_>]) -> Result<Self> {
+        let place = |name: Option<&String>| {
+            let Some(name) = name else { return Ok(None) };
+            row.iter().position(|column| column.name == name).map(Some).ok_or_else(|| {
+                let has: Vec<_> = row.iter().map(|column| column.name).collect();
+                let what = format!(
+                    "source.columns names {name:?}, but the table {table:?} or its publication has only {has:?}"
+                );
+                Error::new(Code::InvalidOption, what)
+            })
+        };
+        let Columns { id, payload, r#type, aggregate_type, aggregate_id, headers, correlation_id, destination, .. } =
+            columns;
+        let optional = [r#type, aggregate_type, aggregate_id, headers, correlation_id, destination].map(Option::as_ref);
+        let mut places = [None; 8];
+        for (slot, name) in places.iter_mut().zip([Some(id), Some(payload)].into_iter().chain(optional)) {
+            *slot = place(name)?;
+        }
+        let payload_type = places[1].and_then(|place| Type::from_oid(row[place].type_oid));
+        Ok(Self { table: table.into(), places, payload_type })
+    }
+
+    pub fn event(&self, row: &[Option<&str>], created_at_ms: i64) -> Event {
+        let [id, payload, kind, aggregate_type, aggregate_id, headers, correlation_id, destination] =
+            self.places.map(|place| *row.get(place?)?);
+        let mut event = Event {
+            id: id.unwrap_or_default().into(),
+            kind: kind.unwrap_or(&self.table).into(),
+            aggregate_type: aggregate_type.unwrap_or(&self.table).into(),
+            aggregate_id: aggregate_id.unwrap_or_default().into(),
+            body: payload.map(|text| self.body(text)).unwrap_or_default(),
+            correlation_id: correlation_id.map(Into::into),
+            destination: destination.map(Into::into),
+            created_at_ms,
+            queued_at_ms: created_at_ms,
+            ..Event::default()
+        };
+        if let Some(headers) = headers {
+            event.set_headers(headers);
+        }
+        event
+    }
+
+    fn body(&self, text: &str) -> Body {
+        match self.payload_type {
+            Some(Type::JSONB) => Body::from_jsonb(text),
+            Some(Type::JSON) => Body::Json(text.into()),
+            Some(Type::BYTEA) => {
+                Body::from_bytes(hex::decode(text.trim_start_matches("\\x")).unwrap_or_default(), None)
+            }
+            _ => match Body::from_bytes(text.into(), Some(JSON)) {
+                Body::Bytes { bytes, .. } => Body::Bytes { bytes, content_type: "text/plain".into() },
+                json => json,
+            },
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! A replication connection, which tokio-postgres does not have: log in, run simple queries, and stream.
+
+use std::time::{Duration, SystemTime};
+
+use bytes::{Buf, BufMut, BytesMut};
+use fallible_iterator::FallibleIterator;
+use futures_util::StreamExt;
+use postgres_protocol::authentication::md5_hash;
+use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, ScramSha256};
+use postgres_protocol::message::backend::{ErrorFields, Message};
+use postgres_protocol::message::frontend;
+use tokio::io::AsyncWriteExt;
+use tokio::time::timeout;
+use tokio_util::codec::{FramedRead, LengthDelimitedCodec};
+
+use super::pgoutput::{EPOCH_UNIX_MS, Lsn};
+use crate::error::{Code, Error, Result};
+use crate::net::silence;
+use crate::postgres::rows::unix_ms;
+use crate::postgres::{Login, Server, Stream, identifier};
+
+const SESSION: [(&str, &str); 8] = [
+    ("replication", "database"),
+    ("client_encoding", "UTF8"),
+    ("bytea_output", "hex"),
+    ("statement_timeout", "0"),
+    ("lock_timeout", "0"),
+    ("idle_in_transaction_session_timeout", "0"),
+    ("idle_session_timeout", "0"),
+    // Frees the slot of a relay that is frozen. It also makes a busy server show a sign of life every 10 s.
+    ("wal_sender_timeout", "20s"),
+];
+const WRITE_DEADLINE: Duration = Duration::from_secs(10);
+/// Making a slot waits for the transactions that are running, and a backfill sorts the table.
+const QUERY_DEADLINE: Duration = Duration::from_secs(600);
+const COPY_BOTH: u8 = b'W';
+
+pub struct Replication {
+    frames: FramedRead<Stream, LengthDelimitedCodec>,
+}
+
+impl Replication {
+    /// How long a stream may be silent although it has been asked for an answer.
+    pub const SILENCE: Duration = Duration::from_secs(15);
+
+    pub async fn connect(server: &Server) -> Result<Self> {
+        let codec = LengthDelimitedCodec::builder()
+            .length_field_offset(1)
+            .length_adjustment(1)
+            .num_skip(0)
+            .max_frame_length(1 << 30)
+            .new_codec();
+        let log_in = async |stream, login: Login| {
+            let mut connection = Self { frames: FramedRead::with_capacity(stream, codec, 256 << 10) };
+            match connection.log_in(server, &login.password.unwrap_or_default()).await {
+                Ok(()) => Ok(connection),
+                Err(error) if error.has_state("42501") => {
+                    let role = identifier(&server.settings.user);
+                    let what = format!(
+                        "This role may not stream the WAL. As a superuser, run: ALTER ROLE {role} REPLICATION; (on RDS: GRANT rds_replication TO {role};)"
+                    );
+                    Err(Error { cause: error.cause, ..Error::new(Code::PermissionDenied, what) })
+                }
+                Err(error) => {
+                    Err(server.failure(error.state().unwrap_or_default(), error.cause.as_ref().unwrap_or(&error.what)))
+                }
+            }
+        };
+        server.connect(log_in).await
+    }
+
+    async fn log_in(&mut self, server: &Server, password: &str) -> Result<()> {
+        let settings = &server.settings;
+        let own = [
+            ("user", &settings.user),
+            ("database", &settings.database),
+            ("application_name", &settings.application_name),
+        ];
+        let own = own.into_iter().chain(settings.options.iter().map(|options| ("options", options)));
+        let parameters = own.map(|(name, value)| (name, value.as_str())).chain(SESSION).collect::<Vec<_>>();
+        self.send(|out| frontend::startup_message(parameters, out)).await?;
+
+        let mut scram = ScramSha256::new(password.as_bytes(), ChannelBinding::unsupported());
+        loop {
+            match self.message().await? {
+                Some(Message::AuthenticationCleartextPassword) => {
+                    self.send(|out| frontend::password_message(password.as_bytes(), out)).await?
+                }
+                Some(Message::AuthenticationMd5Password(body)) => {
+                    let hash = md5_hash(settings.user.as_bytes(), password.as_bytes(), body.salt());
+                    self.send(|out| frontend::password_message(hash.as_bytes(), out)).await?;
+                }
+                Some(Message::AuthenticationSasl(_)) => {
+                    self.send(|out| frontend::sasl_initial_response(SCRAM_SHA_256, scram.message(), out)).await?
+                }
+                Some(Message::AuthenticationSaslContinue(body)) => {
+                    self.send(|out| {
+                        scram.update(body.data()).and_then(|()| frontend::sasl_response(scram.message(), out))
+                    })
+                    .await?;
+                }
+                Some(Message::AuthenticationSaslFinal(body)) => scram.finish(body.data()).map_err(lost)?,
+                Some(Message::ReadyForQuery(_)) => return Ok(()),
+                _ => {}
+            }
+        }
+    }
+
+    /// Hands over each row in its text form, and resolves to their number.
+    pub async fn query(&mut self, sql: &str, mut each: impl FnMut(&[Option<&str>])) -> Result<usize> {
+        self.send(|out| frontend::query(sql, out)).await?;
+        let mut rows = 0;
+        loop {
+            match timeout(QUERY_DEADLINE, self.message()).await.map_err(|_| lost(silence(QUERY_DEADLINE)))?? {
+                Some(Message::DataRow(row)) => {
+                    let text = |range: Option<_>| {
+                        Ok(range.and_then(|range: std::ops::Range<usize>| str::from_utf8(&row.buffer()[range]).ok()))
+                    };
+                    each(&row.ranges().map(text).collect::<Vec<_>>().map_err(lost)?);
+                    rows += 1;
+                }
+                Some(Message::ReadyForQuery(_)) | None => return Ok(rows),
+                Some(_) => {}
+            }
+        }
+    }
+
+    pub async fn execute(&mut self, sql: &str) -> Result<()> {
+        self.query(sql, |_| {}).await.map(drop)
+    }
+
+    /// Streams from where the slot stands. A position of our own could be from before a failover.
+    pub async fn start(&mut self, slot: &str, publication: &str) -> Result<()> {
+        // The replication grammar knows no E'' strings.
+        let names = identifier(publication).replace('\'', "''");
+        self.execute(&format!(
+            "START_REPLICATION SLOT {} LOGICAL 0/0 (proto_version '1', publication_names '{names}')",
+            identifier(slot)
+        ))
+        .await
+    }
+
+    /// The next message of the stream, for [`super::pgoutput::decode`]. Safe to cancel.
+    pub async fn next(&mut self) -> Result<BytesMut> {
+        loop {
+            let mut frame = self.frame().await?;
+            if frame[0] == b'd' {
+                frame.advance(5);
+                return Ok(frame);
+            }
+            if matches!(parse(frame)?, Some(Message::CopyDone | Message::CommandComplete(_))) {
+                return Err(lost("the server ended the stream"));
+            }
+        }
+    }
+
+    /// Lets the server forget the WAL before `safe`, and asks for a sign of life if `ping`.
+    pub async fn confirm(&mut self, safe: Lsn, ping: bool) -> Result<()> {
+        let clock = (unix_ms(SystemTime::now()) - EPOCH_UNIX_MS) as u64 * 1000;
+        let mut status = vec![b'r'];
+        [safe, safe, safe, clock].into_iter().for_each(|field| status.put_u64(field));
+        status.push(ping.into());
+        self.send(|out| frontend::CopyData::new(&status[..]).map(|data| data.write(out))).await
+    }
+
+    /// Resolves once the server has read all that we sent, and let go of the slot.
+    pub async fn close(mut self) {
+        let terminate = |out: &mut BytesMut| {
+            frontend::terminate(out);
+            Ok(())
+        };
+        if self.send(terminate).await.is_ok() {
+            let _ = timeout(Duration::from_secs(2), async { while self.frame().await.is_ok() {} }).await;
+        }
+    }
+
+    async fn send(&mut self, write: impl FnOnce(&mut BytesMut) -> std::io::Result<()>) -> Result<()> {
+        let (mut out, stream) = (BytesMut::new(), self.frames.get_mut());
+        write(&mut out).map_err(lost)?;
+        let written = timeout(WRITE_DEADLINE, async { stream.write_all(&out).await.and(stream.flush().await) }).await;
+        written.map_err(|_| lost(silence(WRITE_DEADLINE)))?.map_err(lost)
+    }
+
+    async fn frame(&mut self) -> Result<BytesMut> {
+        let frame = self.frames.next().await.ok_or_else(|| lost("the server closed it"))?.map_err(lost)?;
+        if frame.len() < 5 { Err(lost("a message is too short")) } else { Ok(frame) }
+    }
+
+    async fn message(&mut self) -> Result<Option<Message>> {
+        parse(self.frame().await?)
+    }
+}
+
+/// `None` is the start of streaming, which the library has no name for.
+fn parse(mut frame: BytesMut) -> Result<Option<Message>> {
+    if frame[0] == COPY_BOTH {
+        return Ok(None);
+    }
+    match Message::parse(&mut frame).map_err(lost)? {
+        Some(Message::ErrorResponse(body)) => Err(report(body.fields())),
+        // From version 18, a missing publication is only a warning, and the slot moves on past its rows.
+        Some(Message::NoticeResponse(body)) if report(body.fields()).has_state("55000") => Err(report(body.fields())),
+        message => Ok(message),
+    }
+}
+
+fn report(fields: ErrorFields<'_>) -> Error {
+    let fields: Vec<_> = fields
+        .map(|field| Ok((field.type_(), String::from_utf8_lossy(field.value_bytes()).into_owned())))
+        .collect()
+        .unwrap_or_default();
+    let field = |kind| fields.iter().find(|(each, _)| *each == kind).map_or("", |(_, value)| value);
+    crate::postgres::explain_state(field(b'C'), field(b'M'))
+}
+
+pub fn lost(cause: impl std::fmt::Display) -> Error {
+    Error::caused(Code::DatabaseUnavailable, "Lost the replication connection to PostgreSQL", cause)
+}

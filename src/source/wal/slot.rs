@@ -1,0 +1,185 @@
+//! The publication and the slot of a streamed table.
+//!
+//! The publication comes first, because a slot looks publications up as of each row. Its comment records that the
+//! slot has existed, and whether it was backfilled: that is how a lost slot is told from a first start. A backfill
+//! runs under a temporary slot, which becomes the real one only when it is complete, so a crash repeats it.
+
+use super::facts::{Facts, Held, inspect, look};
+use super::{Replication, Streamed};
+use crate::error::{Code, Error, Result};
+use crate::postgres::{Connection, Database, Lock, Profile, identifier, literal, verbatim};
+
+/// What a relay remembers from one connection to the next.
+#[derive(Clone, Copy, Default)]
+pub struct Memory {
+    pub had_slot: bool,
+    /// The stream has shown that the slot reaches back to before its publication.
+    pub broken: bool,
+}
+
+pub struct Opened {
+    pub connection: Replication,
+    pub facts: Facts,
+    /// The connection has a snapshot open, whose rows are to be sent first.
+    pub backfill: bool,
+    pub notice: Option<Error>,
+}
+
+/// Resolves to nothing while another relay has the slot.
+pub async fn open(database: &Database, source: &Streamed, memory: Memory) -> Result<Option<Opened>> {
+    if look(database, source).await?.check(source)?.is_taken() {
+        return Ok(None);
+    }
+    let guard = database.connect(Profile::Operator).await?;
+    futures_util::try_join!(guard.begin(), guard.lock(Lock::Slot))?;
+    let mut facts = inspect(&guard, &source.slot, &source.publication).await?;
+    if facts.is_taken() {
+        return guard.commit().await.map(|()| None);
+    }
+    let mut connection = Replication::connect(database.server()).await?;
+
+    let loss = facts.loss(memory);
+    match (&loss, &facts.held) {
+        (Some(loss), _) if !source.backfill => return Err(loss.clone()),
+        (Some(_), Some(_)) => {
+            // The record goes first: a crash here must not leave a backfill looking done.
+            facts.record(&mut connection, Some(false)).await?;
+            connection.execute(&format!("DROP_REPLICATION_SLOT {}", identifier(&facts.slot))).await?;
+        }
+        _ => {}
+    }
+    if facts.published.is_none() {
+        facts.publish(&mut connection, "").await?;
+    }
+    facts = inspect(&guard, &source.slot, &source.publication).await?;
+    facts.check_publication()?;
+
+    let backfill = source.backfill && (facts.held.is_none() || (facts.can_record() && facts.recorded() != Some(true)));
+    let mut notice = loss.map(|loss| Error::new(Code::BackfillStarted, loss.what));
+    if backfill {
+        connection.execute("BEGIN READ ONLY ISOLATION LEVEL REPEATABLE READ").await?;
+        let temporary = identifier(&facts.backfill_slot());
+        connection
+            .execute(&format!("CREATE_REPLICATION_SLOT {temporary} TEMPORARY LOGICAL pgoutput USE_SNAPSHOT"))
+            .await?;
+    } else {
+        if facts.held.is_none() {
+            connection.execute(&facts.create_slot()).await?;
+            notice = facts.older_rows(&guard, source).await?;
+        }
+        if facts.held.is_none() || facts.recorded().is_none() {
+            facts.record(&mut connection, Some(false)).await?;
+        }
+        connection.start(&facts.slot, &facts.publication).await?;
+    }
+    guard.commit().await?;
+    Ok(Some(Opened { connection, facts, backfill, notice }))
+}
+
+impl Facts {
+    fn loss(&self, memory: Memory) -> Option<Error> {
+        let slot = &self.slot;
+        let what = match (&self.held, &self.published) {
+            (Some(Held { invalid: true, .. }), _) => {
+                format!("PostgreSQL has invalidated the slot {slot}, and removed WAL that it had not sent")
+            }
+            (Some(_), None) => format!("The slot {slot} has no publication {}", self.publication),
+            (Some(_), Some(_)) if memory.broken => {
+                format!("The slot {slot} reaches back to when its publication did not exist")
+            }
+            (None, published) if self.recorded().is_some() || (memory.had_slot && published.is_none()) => {
+                format!("The slot {slot} is gone, and with it what it had not sent")
+            }
+            (None, Some(_)) if !self.can_record() => format!(
+                "The slot {slot} does not exist, and may have been lost. If this is the first start, create it: {};",
+                self.create_slot()
+            ),
+            _ => return None,
+        };
+        Some(Error::new(Code::SlotLost, what))
+    }
+
+    fn create_slot(&self) -> String {
+        let failover = if self.version >= 170_000 { ", failover => true" } else { "" };
+        format!("SELECT pg_create_logical_replication_slot('{}', 'pgoutput'{failover})", self.slot)
+    }
+
+    async fn older_rows(&self, connection: &Connection, source: &Streamed) -> Result<Option<Error>> {
+        let readable = connection.execute("SELECT WHERE has_table_privilege({regclass}, 'SELECT')", &[]).await? > 0;
+        let sql = format!("SELECT FROM {{outbox}} WHERE {} LIMIT 1", verbatim(&unprocessed(source)));
+        let found = readable && connection.execute(&sql, &[]).await? > 0;
+        Ok(found.then(|| Error::new(Code::RowsNotSent, format!("{} has rows from before its slot", self.qualified()))))
+    }
+
+    fn backfill_slot(&self) -> String {
+        format!("{}_backfill", &self.slot[..self.slot.len().min(54)])
+    }
+
+    /// The rows of a backfill as the stream would give them, each followed by its time.
+    pub fn backfill_query(&self, source: &Streamed) -> String {
+        let columns: Vec<_> = self.columns.iter().map(|(name, _)| identifier(name)).collect();
+        let time = source.columns.created_at.as_deref().map_or_else(|| "now()".into(), identifier);
+        format!(
+            "SELECT {}, round(extract(epoch FROM {time}) * 1000) FROM {} WHERE {} ORDER BY {time}, tableoid, ctid",
+            columns.join(", "),
+            self.qualified(),
+            unprocessed(source)
+        )
+    }
+
+    /// Makes the backfill's slot the real one, and starts to stream.
+    pub async fn end_backfill(&self, connection: &mut Replication) -> Result<()> {
+        let (temporary, slot) = (self.backfill_slot(), &self.slot);
+        connection.execute("COMMIT").await?;
+        if self.held.is_none() {
+            connection
+                .execute(&format!("SELECT pg_copy_logical_replication_slot('{temporary}', '{slot}', false)"))
+                .await?;
+            if self.version >= 170_000 {
+                connection.execute(&format!("ALTER_REPLICATION_SLOT {} (FAILOVER true)", identifier(slot))).await?;
+            }
+        }
+        self.record(connection, Some(true)).await?;
+        connection.execute(&format!("DROP_REPLICATION_SLOT {}", identifier(&temporary))).await?;
+        connection.start(slot, &self.publication).await
+    }
+
+    fn can_record(&self) -> bool {
+        self.published.as_ref().is_some_and(|published| published.owned)
+    }
+
+    /// Whether the slot was backfilled, if it is on record at all.
+    fn recorded(&self) -> Option<bool> {
+        let lines = || self.published.iter().flat_map(|published| published.comment.lines());
+        [true, false].into_iter().find(|&backfilled| lines().any(|line| line == record_line(&self.slot, backfilled)))
+    }
+
+    async fn record(&self, connection: &mut Replication, backfilled: Option<bool>) -> Result<()> {
+        match &self.published {
+            Some(published) if published.owned => {
+                connection.execute(&comment(&self.publication, &published.comment, &self.slot, backfilled)).await
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn unprocessed(source: &Streamed) -> String {
+    source
+        .columns
+        .processed_at
+        .as_ref()
+        .map_or_else(|| "true".into(), |column| format!("{} IS NULL", identifier(column)))
+}
+
+fn record_line(slot: &str, backfilled: bool) -> String {
+    format!("pg-outbox-relay streams this through the slot {slot}{}", if backfilled { ", backfilled." } else { "." })
+}
+
+/// The statement that replaces the slot's line in a publication's comment, or removes it, and keeps the other lines.
+pub fn comment(publication: &str, old: &str, slot: &str, backfilled: Option<bool>) -> String {
+    let others = old.lines().filter(|line| *line != record_line(slot, true) && *line != record_line(slot, false));
+    let lines: Vec<String> =
+        others.map(Into::into).chain(backfilled.map(|backfilled| record_line(slot, backfilled))).collect();
+    format!("COMMENT ON PUBLICATION {} IS {}", identifier(publication), literal(&lines.join("\n")))
+}
