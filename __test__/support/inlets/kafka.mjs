@@ -6,8 +6,8 @@ import { until } from '../until.mjs';
 const BRISK = { 'auto.commit.interval.ms': 50, 'heartbeat.interval.ms': 200, 'session.timeout.ms': 4_000 };
 const RECORDS_PER_REQUEST = 500;
 
-/** With more than one partition, only the messages of one aggregate keep their order. */
-export async function openKafka(t, { partitions = 1 } = {}) {
+/** Several partitions, so that a second consumer gets a share. */
+export async function openKafka(t, { partitions = 4 } = {}) {
   const client = await openKafkaClient(t);
   const topic = await client.createTopic({ partitions, config: { 'max.message.bytes': 64 << 20 } });
   const groupId = uniqueName('group');
