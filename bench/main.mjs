@@ -2,13 +2,14 @@ import { readOptions, usage } from './harness/options.mjs';
 import { formatComparison } from './harness/report.mjs';
 import { runRounds } from './harness/rounds.mjs';
 import { startTestbed } from './harness/testbed.mjs';
+import { consumer, session } from './scenarios/consumer.mjs';
 import { drain } from './scenarios/drain.mjs';
 import { enqueue, enqueueMany } from './scenarios/enqueue.mjs';
 import { failing } from './scenarios/failing.mjs';
 import { latency } from './scenarios/latency.mjs';
 
 /** @type {Record<string, import('./harness/rounds.mjs').Scenario>} */
-const scenarios = { drain, latency, enqueue, 'enqueue-many': enqueueMany, failing };
+const scenarios = { drain, latency, enqueue, 'enqueue-many': enqueueMany, failing, consumer, session };
 
 const options = readOptions(process.argv.slice(2), Object.keys(scenarios));
 
