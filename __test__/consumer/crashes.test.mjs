@@ -26,13 +26,21 @@ async function assertRecovers({ start, acknowledged, effects, letters, received,
 onEveryInlet('a consumer that is killed', (open) => {
   it('by one message again and again makes that a dead letter, and blames none of its neighbours', async (t) => {
     const scenario = await open(t);
-    const { send, spawn, acknowledged, outbox, effects, letters } = scenario;
+    const { send, start, spawn, acknowledged, outbox, effects, letters } = scenario;
     const neighbours = spread('neighbour', 3);
     const settings = { victim: 'poison:1', dieAt: 'claimed' };
     await send('poison:1', 'poison:2', neighbours);
 
-    // The second of these crashes is counted against all four messages.
-    for (let crash = 0; crash < 2; crash++) await spawn(CONSUMER, { ...settings, companions: 3 }).killed;
+    // Crashes count only against messages that have been handed out before, so first hand them all back.
+    let refused = 0;
+    const handler = () => Promise.reject(new Error(`refusal ${++refused}`));
+    const earlier = await start({ handler, retryDelayMs: 200_000, maxRetryDelayMs: 200_000 });
+    await until(() => refused === 4);
+    await earlier.stop();
+
+    const amongNeighbours = spawn(CONSUMER, { ...settings, companions: neighbours.length });
+    await amongNeighbours.killed;
+    assert.deepEqual(amongNeighbours.said('claimed'), ['poison:1']);
     await restartUntilDead(scenario, settings);
     await acknowledged();
 
