@@ -20,8 +20,18 @@ export declare class OutboxError extends Error {
 export declare class PermanentError extends Error {
 	readonly name: string;
 }
-/** A `pg` client on which `BEGIN` has run. */
+/**
+ * An open transaction: a `pg` client on which `BEGIN` has run, the transaction of postgres.js, Drizzle, Kysely, Knex,
+ * Prisma, TypeORM, Sequelize or MikroORM, or your own {@link TransactionAdapter}.
+ */
 export type TransactionHandle = object;
+/** Implement this to enqueue through any other library. The server is asked whether a transaction is really open. */
+export interface TransactionAdapter {
+	/** Runs one statement with the parameters `$1`, `$2`, ... and resolves to its rows. Calls must run in their order. */
+	query(sql: string, values: string[]): Promise<readonly unknown[]>;
+	/** Calls back once the transaction has ended, which wakes this process's relays. Without it, timers do. */
+	afterCommit?(callback: () => void): void;
+}
 /** The options of Node's `tls.connect` that the relay's connections follow. */
 export type TlsOptions = Pick<ConnectionOptions, "ca" | "cert" | "key" | "pfx" | "passphrase" | "servername" | "rejectUnauthorized" | "checkServerIdentity">;
 /** amqplib's object form of a URL. */
@@ -346,9 +356,9 @@ export interface Enqueue<Events extends EventMap = AnyEvents> {
 	(events: readonly NewEvent<Events>[]): Promise<string[]>;
 }
 /** An open transaction. Neither field may be used after it has ended. */
-export interface Transaction<Events extends EventMap = AnyEvents> {
+export interface Transaction<Events extends EventMap = AnyEvents, Client = PoolClient> {
 	/** For your own statements. Do not commit, roll back or release it. */
-	client: PoolClient;
+	client: Client;
 	enqueue: Enqueue<Events>;
 }
 /** Routes messages from an exchange to the consumer's queue. */
@@ -382,18 +392,29 @@ export interface KafkaSource extends KafkaConnection {
 	groupId: string;
 }
 /** What a consumer's handler gets beside its message. */
-export interface HandlerContext<Events extends EventMap = AnyEvents> extends Transaction<Events> {
+export interface HandlerContext<Events extends EventMap = AnyEvents, Client = PoolClient> extends Transaction<Events, Client> {
 	/** Aborted when the handler has timed out, or the consumer has stopped waiting for it. It can then commit nothing. */
 	readonly signal: AbortSignal;
 }
+/** What a {@link Work} resolves to. It only tells TypeScript the type of your ORM's transaction. */
+export interface WorkDone<Client> {
+	readonly client: Client;
+}
+/** Claims a message and runs its handler in the transaction that it is given. */
+export type Work = <Client extends object>(client: Client) => Promise<WorkDone<Client>>;
 /** The options of {@link Outbox.consumer}. */
-export interface ConsumerOptions<Events extends EventMap = AnyEvents> {
+export interface ConsumerOptions<Events extends EventMap = AnyEvents, Client = PoolClient> {
 	from: RabbitMqSource | KafkaSource;
+	/**
+	 * Has your ORM open each handler's transaction, as in `(work) => db.transaction(work)`. The handler's `client` is
+	 * then the ORM's own. Write it above `handler`, so that TypeScript knows that type in time.
+	 */
+	transaction?(work: Work): PromiseLike<WorkDone<Client>>;
 	/**
 	 * Runs in a transaction, which commits when it resolves. If it throws, that is rolled back and the message is tried
 	 * again, or is dead at once if the error is a {@link PermanentError}.
 	 */
-	handler(message: Message<Events>, context: HandlerContext<Events>): unknown;
+	handler(message: Message<Events>, context: HandlerContext<Events, NoInfer<Client>>): unknown;
 	/** Where the handler's events go. By default this outbox's relay's sink, or else the default one on the same broker. */
 	sink?: Sink<Events>;
 	/** The other options of the relay that sends those events. */
@@ -675,7 +696,7 @@ export declare class Outbox<Events extends EventMap = AnyEvents> {
 	/** Makes a relay for this table. It does nothing until `start` or `drain`. */
 	relay(options?: RelayOptions<Events>): Relay;
 	/** Makes a consumer, whose handler has exactly one effect for each message. It does nothing until `start`. */
-	consumer(options: ConsumerOptions<Events>): Consumer;
+	consumer<Client = PoolClient>(options: ConsumerOptions<Events, Client>): Consumer;
 	/** Makes a session: transactions whose events a consumer sends. It connects on first use. */
 	session(options: SessionOptions): Session<Events>;
 	/** Counts the backlog. It asks the database, so it needs no running relay. */

@@ -41,6 +41,11 @@ export function claimScript(table: Table, { queue, messageId }: InboxKey): strin
   return `${insert(table)} VALUES (${literal(queue)}, ${literal(messageId)}) ${IF_NEW}`;
 }
 
+export function claimedQuery(table: Table, { queue, messageId }: InboxKey): { text: string; values: string[] } {
+  const text = `SELECT 1 FROM ${table.companion('_inbox')} WHERE queue = $1 AND message_id = $2`;
+  return { text, values: [queue, messageId] };
+}
+
 const IF_NEW = 'ON CONFLICT DO NOTHING';
 const insert = (table: Table) => `INSERT INTO ${table.companion('_inbox')} (queue, message_id)`;
 const literal = (text: string) => `E'${text.replace(/['\\]/g, '$&$&')}'`;

@@ -50,7 +50,7 @@ type WireLetter = WireMessage &
 
 const PURGE_INTERVAL_MS = 60_000;
 
-const claim = object({ messageId: keyText, queue: keyText });
+export const claim = object({ messageId: keyText, queue: keyText });
 const name = optional(text(2 ** 20));
 const filter = {
   id: optional(oneOrMany((value, path) => keyText(value, path).toWellFormed())),

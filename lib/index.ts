@@ -1,9 +1,17 @@
-export type { TransactionHandle } from './adapters/transaction';
+export type { TransactionAdapter, TransactionHandle } from './adapters/transaction';
 export type { AmqpAddress, AmqpConnection } from './connection/amqp';
 export type { KafkaConnection } from './connection/kafka';
 export type { TlsOptions } from './connection/tls';
 export type { Consumer } from './consumer';
-export type { Binding, ConsumerOptions, HandlerContext, KafkaSource, RabbitMqSource } from './consumer/options';
+export type {
+  Binding,
+  ConsumerOptions,
+  HandlerContext,
+  KafkaSource,
+  RabbitMqSource,
+  Work,
+  WorkDone,
+} from './consumer/options';
 export type { Session, SessionOptions } from './consumer/session';
 export type { FailureGroup, Finding, RelayReport } from './diagnosis';
 export { enqueue } from './enqueue';

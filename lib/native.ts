@@ -2,6 +2,7 @@
 
 import type { Login } from './connection/postgres';
 import { type ErrorCode, messageOf, OutboxError } from './errors';
+import { lazy } from './lazy';
 
 type Done = (reply: string) => void;
 
@@ -53,17 +54,11 @@ export interface WireError {
   eventId?: string;
 }
 
+let loaded: Addon | undefined;
+
 export function addon(): Addon {
-  try {
-    return require('../native/binding.js');
-  } catch (cause) {
-    throw new OutboxError(
-      'NATIVE_MISSING',
-      `pg-outbox-relay has no binary that loads on ${process.platform}-${process.arch}. ` +
-        'Install it again on this machine, and keep it out of your bundle; in a checkout, run `npm run build`.',
-      { cause },
-    );
-  }
+  loaded ??= lazy.loadBinary() as Addon;
+  return loaded;
 }
 
 export function errorFromWire({ code, message, cause, eventId }: WireError): OutboxError {

@@ -1,13 +1,14 @@
-import type { Pool } from 'pg';
+import type { Pool, PoolClient } from 'pg';
 import type { TransactionHandle } from './adapters/transaction';
 import { announceCommit } from './commits';
-import { Consumer } from './consumer';
+import type { Consumer } from './consumer';
 import type { ConsumerOptions } from './consumer/options';
-import { Session, type SessionOptions } from './consumer/session';
+import type { Session, SessionOptions } from './consumer/session';
 import type { FailureGroup, Finding, RelayReport } from './diagnosis';
 import { enqueueInto } from './enqueue';
 import type { AnyEvents, EventMap, NewEvent } from './event';
 import { Inbox } from './inbox';
+import { lazy } from './lazy';
 import { addon, immediate } from './native';
 import {
   type ActionOptions,
@@ -26,8 +27,8 @@ import {
   type WireListed,
 } from './operations';
 import { Owner } from './owner';
-import { Relay } from './relay';
-import { type RelayOptions, type Sink, sink } from './relay-options';
+import type { Relay } from './relay';
+import type { RelayOptions, Sink } from './relay-options';
 import {
   boolean,
   type Check,
@@ -41,7 +42,6 @@ import {
   text,
   withDefault,
 } from './shape';
-import { slotName } from './source';
 import { schemaName, Table, tableName } from './table';
 import { PoolTransaction, type Transaction } from './transaction';
 import { type Logger, logger } from './warnings';
@@ -135,19 +135,19 @@ export class Outbox<Events extends EventMap = AnyEvents> {
 
   /** Makes a relay for this table. It does nothing until `start` or `drain`. */
   relay(options: RelayOptions<Events> = {}): Relay {
-    const relay = new Relay(this.#owner, options);
+    const relay = new lazy.Relay(this.#owner, options);
     if (typeof options.source !== 'object') this.#owner.sink = options.sink ?? { type: 'rabbitmq' };
     return relay;
   }
 
   /** Makes a consumer, whose handler has exactly one effect for each message. It does nothing until `start`. */
-  consumer(options: ConsumerOptions<Events>): Consumer {
-    return new Consumer(this.#owner, options);
+  consumer<Client = PoolClient>(options: ConsumerOptions<Events, Client>): Consumer {
+    return new lazy.Consumer(this.#owner, options);
   }
 
   /** Makes a session: transactions whose events a consumer sends. It connects on first use. */
   session(options: SessionOptions): Session<Events> {
-    return new Session(this.#owner, options);
+    return new lazy.Session(this.#owner, options);
   }
 
   /** Counts the backlog. It asks the database, so it needs no running relay. */
@@ -197,7 +197,16 @@ export class Outbox<Events extends EventMap = AnyEvents> {
     const fallback = this.#owner.sink ?? (process.env.AMQP_URL ? { type: 'rabbitmq' } : undefined);
     return this.#owner.call(
       'doctor',
-      parse(object({ sink: withDefault(optional(sink), fallback) }), options, 'options'),
+      parse(
+        object({
+          sink: withDefault(
+            optional((value, path) => lazy.sink(value, path)),
+            fallback,
+          ),
+        }),
+        options,
+        'options',
+      ),
     );
   }
 
@@ -208,7 +217,7 @@ export class Outbox<Events extends EventMap = AnyEvents> {
 
   /** Drops a replication slot of this database by its name; see {@link Relay.dropSlot}. */
   async dropSlot(name: string): Promise<boolean> {
-    return this.#owner.call('dropSlot', { named: parse(slotName, name, "The slot's name") });
+    return this.#owner.call('dropSlot', { named: parse(lazy.slotName, name, "The slot's name") });
   }
 
   /** Stops every relay on this table from sending, in all processes, and waits for their passes to end. */

@@ -1,6 +1,6 @@
 import type { Pool } from 'pg';
-import { openPool, postgresSettings } from './connection/postgres';
 import { OutboxError } from './errors';
+import { lazy } from './lazy';
 import { addon, immediate, loginCallback, type NativeDatabase, request } from './native';
 import type { Table } from './table';
 import type { Logger } from './warnings';
@@ -31,14 +31,14 @@ export class Owner {
   pool(): Pool {
     this.checkOpen();
     if (this.source.pool) return this.source.pool;
-    this.ownPool ??= openPool(this.source.connectionString ?? process.env.DATABASE_URL);
+    this.ownPool ??= lazy.postgres.openPool(this.source.connectionString ?? process.env.DATABASE_URL);
     return this.ownPool;
   }
 
   database(): NativeDatabase {
     const pool = this.pool();
     this.native ??= immediate(() => {
-      const { settings, login } = postgresSettings(pool);
+      const { settings, login } = lazy.postgres.postgresSettings(pool);
       const config = JSON.stringify({ settings, schema: this.table.schema, table: this.table.name });
       return new (addon().Database)(config, login && loginCallback(login));
     });

@@ -11,8 +11,20 @@ export function transactionAborted(cause?: unknown): OutboxError {
   );
 }
 
-export function explainSqlError(cause: unknown): OutboxError {
-  if (cause instanceof OutboxError) return cause;
+/** An ORM wraps the driver's error in one of its own, whose message may quote the parameters, and so a payload. */
+function driverError(thrown: unknown): unknown {
+  for (let error = thrown, depth = 0; error && depth < 5; depth++) {
+    const { severity, cause, driverError, original } = Object(error);
+    const inner = driverError ?? original ?? cause;
+    if (typeof severity === 'string' && !inner) return error;
+    error = inner;
+  }
+  return thrown;
+}
+
+export function explainSqlError(thrown: unknown): OutboxError {
+  if (thrown instanceof OutboxError) return thrown;
+  const cause = driverError(thrown);
   const state = String(Object(cause).code);
   if (state === '25P02') return transactionAborted(cause);
   const answered = /^(?!08|53|57P|E)[\dA-Z]{5}$/.test(state);
@@ -21,7 +33,9 @@ export function explainSqlError(cause: unknown): OutboxError {
 }
 
 /** For an INSERT of our own, into `table`. */
-export function explainWriteError(cause: unknown, table: string): OutboxError {
+export function explainWriteError(thrown: unknown, table: string): OutboxError {
+  if (thrown instanceof OutboxError) return thrown;
+  const cause = driverError(thrown);
   const explain = (code: OutboxError['code'], message: string) => new OutboxError(code, message, { cause });
   const { code: state, detail } = Object(cause) as { code?: unknown; detail?: unknown };
   switch (state) {

@@ -1,5 +1,5 @@
 import type { Pool, PoolClient } from 'pg';
-import { notInTransaction } from './adapters/transaction';
+import { transactionEnded } from './adapters/transaction';
 import { enqueueInto } from './enqueue';
 import { type Cause, causes } from './enqueue/cause';
 import type { AnyEvents, EventMap, NewEvent } from './event';
@@ -15,9 +15,9 @@ export interface Enqueue<Events extends EventMap = AnyEvents> {
 }
 
 /** An open transaction. Neither field may be used after it has ended. */
-export interface Transaction<Events extends EventMap = AnyEvents> {
+export interface Transaction<Events extends EventMap = AnyEvents, Client = PoolClient> {
   /** For your own statements. Do not commit, roll back or release it. */
-  client: PoolClient;
+  client: Client;
   enqueue: Enqueue<Events>;
 }
 
@@ -47,10 +47,11 @@ export class PoolTransaction {
     // Once the client is back in the pool it may be in somebody else's transaction.
     let open = true;
     const enqueue = async (input: unknown) => {
-      if (!open || this.severed) throw ended();
+      if (!open || this.severed) throw transactionEnded();
       return enqueueInto(this.table, client, input);
     };
-    const step = (sql: string) => (this.severed ? Promise.reject(ended()) : client.query(sql).catch(explained));
+    const step = (sql: string) =>
+      this.severed ? Promise.reject(transactionEnded()) : client.query(sql).catch(explained);
 
     try {
       const begun = [await step(begin)].flat().at(-1);
@@ -89,4 +90,3 @@ export class PoolTransaction {
 }
 
 const explained = (error: unknown) => Promise.reject(explainSqlError(error));
-const ended = () => notInTransaction('This transaction has already ended');

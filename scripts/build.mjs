@@ -1,4 +1,6 @@
-// Installs the build's tools if they are missing, and builds the addon, dist/ and index.d.ts.
+// Installs the build's tools if they are missing, and builds the addon, dist/ and the type declarations.
+// It is also the `prepare` script, which is what makes an install from a git URL work.
+// Arguments go to `napi build`, as in: --target aarch64-apple-darwin
 
 import { execSync } from 'node:child_process';
 import { existsSync, rmSync, statSync } from 'node:fs';
@@ -9,15 +11,24 @@ process.chdir(fileURLToPath(new URL('..', import.meta.url)));
 /** @param {string} command */
 const run = (command) => execSync(command, { stdio: ['ignore', process.stderr, process.stderr] });
 
+const preparing = process.env.npm_lifecycle_event === 'prepare';
+// Before version 11, `npm pack` runs `prepare` in spite of --ignore-scripts.
+if (preparing && process.env.npm_config_ignore_scripts === 'true') process.exit();
+
 const installed = 'node_modules/.package-lock.json';
-if (!existsSync(installed) || statSync(installed).mtimeMs < statSync('package-lock.json').mtimeMs) {
+// Under `prepare`, npm has only just installed, and has saved the lockfile after that.
+const stale = () => !preparing && statSync(installed).mtimeMs < statSync('package-lock.json').mtimeMs;
+if (!existsSync(installed) || !existsSync('node_modules/@napi-rs/cli') || stale()) {
   run('npm ci --include=dev --ignore-scripts');
 }
 
-// The generated loader and its types stay private; index.d.ts comes from the public TypeScript.
-run('npx napi build --release --platform --output-dir native --js binding.js --dts binding.d.ts -- --locked');
+// lib/binary.ts is the loader, and the generated types stay private: index.d.ts comes from the public TypeScript.
+const napiFlags = ['--release --platform --output-dir native --no-js --dts binding.d.ts', ...process.argv.slice(2)];
+run(`npx napi build ${napiFlags.join(' ')} -- --locked`);
 rmSync('dist', { recursive: true, force: true });
 run('npx tsc');
-run(
-  'npx dts-bundle-generator --silent --no-banner --no-check --export-referenced-types=false -o index.d.ts lib/index.ts',
-);
+for (const [output, entry] of Object.entries({ 'index.d.ts': 'index.ts', 'testing.d.ts': 'testing/index.ts' })) {
+  run(
+    `npx dts-bundle-generator --silent --no-banner --no-check --export-referenced-types=false -o ${output} lib/${entry}`,
+  );
+}

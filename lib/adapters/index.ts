@@ -1,11 +1,18 @@
-import { isRecord } from '../shape';
-import { adaptPg, type PgClient } from './pg';
-import { notInTransaction, type TransactionAdapter } from './transaction';
+// Handles are told apart by their shape, so that no library has to be installed, let alone loaded.
 
-export function adapt(handle: unknown): TransactionAdapter {
-  if (!isRecord(handle) || typeof handle.query !== 'function') {
-    throw notInTransaction('The first argument is not a database client');
+import { adaptPg, type PgClient } from './pg';
+import { type Adapter, notInTransaction } from './transaction';
+
+let libraries: typeof import('./libraries') | undefined;
+
+export function adapt(handle: unknown): Adapter {
+  const { query, connection } = Object(handle);
+  if (typeof query === 'function') {
+    if ('totalCount' in Object(handle))
+      throw notInTransaction('A pool runs each statement in a transaction of its own');
+    if (typeof connection?.prependListener === 'function') return adaptPg(handle as PgClient);
   }
-  if ('totalCount' in handle) throw notInTransaction('A pool runs each statement in a transaction of its own');
-  return adaptPg(handle as PgClient);
+  // On first need, so that users of pg do not pay for them at start-up.
+  libraries ??= require('./libraries') as typeof import('./libraries');
+  return libraries.adaptLibrary(Object(handle), adapt);
 }

@@ -1,10 +1,10 @@
 import type { EventEmitter } from 'node:events';
 import type { ClientBase } from 'pg';
 import { transactionAborted } from '../sql-errors';
-import { notInTransaction, type TransactionAdapter } from './transaction';
+import { type Adapter, notInTransaction } from './transaction';
 
 export type PgClient = Pick<ClientBase, 'query'> & {
-  connection?: EventEmitter;
+  connection: EventEmitter;
   readyForQuery?: boolean;
   getTransactionStatus?(): string | null;
 };
@@ -18,7 +18,7 @@ class Watch {
     // Before pg 8.21 the status is unknown until the next answer.
     this.status = client.getTransactionStatus?.() ?? null;
     // Ahead of pg's own listener, which runs the caller's callback and so perhaps the next enqueue.
-    client.connection?.prependListener('readyForQuery', ({ status }: { status: string }) => {
+    client.connection.prependListener('readyForQuery', ({ status }: { status: string }) => {
       this.status = status;
       if (status === 'I') for (const callback of this.callbacks.splice(0)) callback();
     });
@@ -31,15 +31,13 @@ class Watch {
 
 const watches = new WeakMap<PgClient, Watch>();
 
-export function adaptPg(client: PgClient): TransactionAdapter {
+export function adaptPg(client: PgClient): Adapter {
   const query = async (sql: string, values: string[]) => (await client.query(sql, values)).rows;
-  if (!client.connection) return { query };
-
   const watch = watches.get(client) ?? new Watch(client);
   watches.set(client, watch);
   // While statements are under way, one of them may be a BEGIN or a COMMIT, and the last status says nothing.
   const status = client.readyForQuery ? watch.status : null;
   if (status === 'I') throw notInTransaction('This client has no open transaction');
   if (status === 'E') throw transactionAborted();
-  return { query, afterCommit: (callback) => watch.onceIdle(callback), isOpen: status === 'T' };
+  return { query, afterCommit: (callback) => watch.onceIdle(callback), isOpen: status === 'T', identity: client };
 }

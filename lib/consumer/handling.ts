@@ -4,12 +4,15 @@ import type { Pool } from 'pg';
 import { claimScript, type InboxKey, keyPart, keyText } from '../claim';
 import type { Cause } from '../enqueue/cause';
 import { isPermanent, messageOf } from '../errors';
+import type { AnyEvents } from '../event';
 import { LazySignal } from '../lazy-signal';
 import { type Message, messageFromWire, type WireMessage } from '../message';
 import { optional, parse } from '../shape';
 import type { Table } from '../table';
-import { PoolTransaction } from '../transaction';
-import type { ConsumerOptions } from './options';
+import { type ConsumerSpan, startConsumerSpan } from '../tracing';
+import { PoolTransaction, type Transaction } from '../transaction';
+import type { ConsumerOptions, Work } from './options';
+import { OrmTransaction } from './orm-transaction';
 
 export type Call = WireMessage & { attempt: number };
 
@@ -20,7 +23,9 @@ export type Answer =
   | { outcome: 'missingId' }
   | { outcome: 'outage'; error: string };
 
-export interface Setup extends Pick<ConsumerOptions, 'handler' | 'messageId'> {
+export interface Setup extends Pick<ConsumerOptions<AnyEvents, object>, 'handler' | 'messageId'> {
+  transaction: ((work: Work) => unknown) | undefined;
+  from: { type: 'rabbitmq' | 'kafka'; name: string };
   pool: Pool;
   table: Table;
   timeoutMs: number;
@@ -35,7 +40,9 @@ export class Handling {
   readonly answer: Promise<Answer>;
   private resolve!: (answer: Answer) => void;
   private readonly signal = new LazySignal();
-  private readonly transaction: PoolTransaction;
+  private readonly transaction: PoolTransaction | OrmTransaction;
+  private span: ConsumerSpan | undefined;
+  private abandoned = false;
   private messageId: string | undefined;
   /** While the user's code is not to blame, a failure costs no attempt. */
   private stage: 'identifying' | 'claiming' | 'handling' = 'identifying';
@@ -44,16 +51,22 @@ export class Handling {
     private readonly setup: Setup,
     call: Call,
   ) {
-    this.transaction = new PoolTransaction(setup.pool, setup.table);
+    const { pool, table, transaction } = setup;
+    this.transaction = transaction ? new OrmTransaction(pool, table, transaction) : new PoolTransaction(pool, table);
     const timer = setTimeout(() => this.abandon(`it timed out after ${setup.timeoutMs} ms`), setup.timeoutMs);
     this.answer = new Promise<Answer>((resolve) => {
       this.resolve = resolve;
-    }).finally(() => clearTimeout(timer));
+    }).then((answer) => {
+      clearTimeout(timer);
+      this.span?.end(answer.outcome, 'error' in answer ? answer.error : undefined);
+      return answer;
+    });
     this.run(call).then(this.resolve, (error) => this.resolve(this.failure(error)));
   }
 
-  /** Closes the transaction's connection, so that the handler cannot commit whatever it does next. */
+  /** Ends the transaction, so that the handler cannot commit whatever it does next. */
   abandon(why: string): void {
+    this.abandoned = true;
     this.resolve(this.failure(this.stage === 'claiming' ? `no connection, or the message is locked: ${why}` : why));
     this.transaction.sever();
     this.signal.abort(why);
@@ -69,9 +82,7 @@ export class Handling {
     this.stage = 'claiming';
     const key = { queue: keyPart(setup.queueOf(message)), messageId: keyPart(message.id) };
     const cause: Cause = { table: setup.table, key, correlationId: inheritable(message.correlationId) };
-    // The time-out frees the claim of a process that is frozen, and so cannot free it itself.
-    const begin = `BEGIN; SET LOCAL idle_in_transaction_session_timeout = ${setup.timeoutMs + 5000};`;
-    return transaction.run(`${begin} ${claimScript(setup.table, key)}`, cause, async (context, claimed) => {
+    const work = async (context: Transaction<AnyEvents, object>, claimed: number): Promise<Answer> => {
       if (claimed === 0) return { outcome: 'duplicate', outgoing: key };
       this.stage = 'handling';
       await setup.handler(message, {
@@ -81,7 +92,16 @@ export class Handling {
         },
       });
       return { outcome: 'handled', outgoing: cause.enqueued ? key : undefined };
-    });
+    };
+    // This time-out frees the claim of a process that is frozen, and so cannot free it itself.
+    const begin = `SET LOCAL idle_in_transaction_session_timeout = ${setup.timeoutMs + 5000}`;
+    const transact = () =>
+      transaction instanceof PoolTransaction
+        ? transaction.run(`BEGIN; ${begin}; ${claimScript(setup.table, key)}`, cause, work)
+        : transaction.run(begin, cause, work);
+
+    if (!this.abandoned) this.span = startConsumerSpan(setup.from, message);
+    return this.span ? this.span.run(transact) : transact();
   }
 
   private failure(thrown: unknown): Answer {

@@ -28,7 +28,7 @@ export class Consumer extends EventEmitter<{ warning: [warning: OutboxError] }> 
   /** @internal */
   constructor(owner: Owner, options: unknown) {
     super();
-    const { from, handler, messageId, timeoutMs, sink, relay, logger, ...rules } = parse(
+    const { from, transaction, handler, messageId, timeoutMs, sink, relay, logger, ...rules } = parse(
       consumerOptions,
       options,
       'options',
@@ -54,7 +54,7 @@ export class Consumer extends EventEmitter<{ warning: [warning: OutboxError] }> 
     // Two topics may use the same ids for different messages.
     const queueOf: Setup['queueOf'] = ({ destination }) =>
       from.type === 'kafka' ? `${from.name}/${destination}` : from.name;
-    const setup = { pool, table: owner.table, handler, messageId, timeoutMs, queueOf };
+    const setup = { pool, table: owner.table, from, transaction, handler, messageId, timeoutMs, queueOf };
 
     const handle = (call: string) => this.#handle(setup, JSON.parse(call));
     const notify = (text: string) => {

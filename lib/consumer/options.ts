@@ -1,3 +1,4 @@
+import type { PoolClient } from 'pg';
 import { type AmqpConnection, amqpNodes } from '../connection/amqp';
 import { type Guarded, type KafkaConnection, kafkaFields, kafkaMisplaced, kafkaSettings } from '../connection/kafka';
 import type { AnyEvents, EventMap } from '../event';
@@ -58,19 +59,33 @@ export interface KafkaSource extends KafkaConnection {
 }
 
 /** What a consumer's handler gets beside its message. */
-export interface HandlerContext<Events extends EventMap = AnyEvents> extends Transaction<Events> {
+export interface HandlerContext<Events extends EventMap = AnyEvents, Client = PoolClient>
+  extends Transaction<Events, Client> {
   /** Aborted when the handler has timed out, or the consumer has stopped waiting for it. It can then commit nothing. */
   readonly signal: AbortSignal;
 }
 
+/** What a {@link Work} resolves to. It only tells TypeScript the type of your ORM's transaction. */
+export interface WorkDone<Client> {
+  readonly client: Client;
+}
+
+/** Claims a message and runs its handler in the transaction that it is given. */
+export type Work = <Client extends object>(client: Client) => Promise<WorkDone<Client>>;
+
 /** The options of {@link Outbox.consumer}. */
-export interface ConsumerOptions<Events extends EventMap = AnyEvents> {
+export interface ConsumerOptions<Events extends EventMap = AnyEvents, Client = PoolClient> {
   from: RabbitMqSource | KafkaSource;
+  /**
+   * Has your ORM open each handler's transaction, as in `(work) => db.transaction(work)`. The handler's `client` is
+   * then the ORM's own. Write it above `handler`, so that TypeScript knows that type in time.
+   */
+  transaction?(work: Work): PromiseLike<WorkDone<Client>>;
   /**
    * Runs in a transaction, which commits when it resolves. If it throws, that is rolled back and the message is tried
    * again, or is dead at once if the error is a {@link PermanentError}.
    */
-  handler(message: Message<Events>, context: HandlerContext<Events>): unknown;
+  handler(message: Message<Events>, context: HandlerContext<Events, NoInfer<Client>>): unknown;
   /** Where the handler's events go. By default this outbox's relay's sink, or else the default one on the same broker. */
   sink?: Sink<Events>;
   /** The other options of the relay that sends those events. */
@@ -191,7 +206,8 @@ const relay: Check<object> = (value, path) =>
 export const consumerOptions = object(
   {
     from: tagged({ rabbitmq: rabbitMqSource, kafka: kafkaSource }),
-    handler: callback<ConsumerOptions['handler']>(),
+    transaction: optional(callback<(work: Work) => unknown>()),
+    handler: callback<ConsumerOptions<AnyEvents, object>['handler']>(),
     sink: anything,
     relay: optional(relay),
     messageId: optional(callback<NonNullable<ConsumerOptions['messageId']>>()),

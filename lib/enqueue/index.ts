@@ -5,21 +5,30 @@ import type { AnyEvents, EventMap, NewEvent } from '../event';
 import { oneOrMany, parse } from '../shape';
 import { explainWriteError } from '../sql-errors';
 import { Table } from '../table';
+import { traceHeaders } from '../tracing';
 import { causes } from './cause';
 import { insertStatement } from './insert';
-import { row } from './row';
+import { addHeaders, type Row, row } from './row';
+import { wakeSoon } from './wake-ups';
 
 const rowsOf = oneOrMany(row);
 const defaultTable = new Table();
+
+export function parseEvents(input: unknown): Row[] {
+  return parse(rowsOf, input, Array.isArray(input) ? 'events' : 'event', 'INVALID_EVENT');
+}
 
 /** Reaches the connection before its first `await`, so the INSERT is ahead of whatever the caller sends next. */
 export async function enqueueInto(table: Table, client: TransactionHandle, input: unknown): Promise<string | string[]> {
   const transaction = adapt(client);
   const many = Array.isArray(input);
-  const rows = parse(rowsOf, input, many ? 'events' : 'event', 'INVALID_EVENT');
+  const rows = parseEvents(input);
   if (rows.length === 0) return [];
 
-  const cause = causes.get(client);
+  const trace = traceHeaders();
+  if (trace) for (const each of rows) addHeaders(each, trace);
+
+  const cause = causes.get(transaction.identity ?? client);
   if (cause?.table.mayBe(table)) {
     cause.enqueued = true;
     for (const each of rows) {
@@ -37,6 +46,7 @@ export async function enqueueInto(table: Table, client: TransactionHandle, input
   } catch (error) {
     throw explainWriteError(error, table.sql);
   }
+  if (!transaction.afterCommit) wakeSoon(table, scheduled);
   const ids = rows.map(({ id }) => id);
   return many ? ids : (ids[0] as string);
 }

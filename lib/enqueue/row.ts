@@ -100,6 +100,17 @@ export const row: Check<Row> = (value, path) => {
   };
 };
 
+/** Adds all of them or none: they belong together, and must neither replace the user's own nor fail the enqueue. */
+export function addHeaders(row: Row, added: EventHeaders): void {
+  const own: EventHeaders = JSON.parse(row.headers ?? '{}');
+  if (Object.keys(added).some((name) => Object.hasOwn(own, name))) return;
+  try {
+    row.headers = headers({ ...own, ...added }, 'headers');
+  } catch (error) {
+    if (!(error instanceof Misfit)) throw error;
+  }
+}
+
 /** A version 4 UUID has the variant and the random bits of version 7; the time and version replace its head. */
 function uuidV7(): string {
   const time = Date.now().toString(16).padStart(12, '0');

@@ -2,6 +2,7 @@ import { isPermanent, messageOf } from '../errors';
 import { type AnyEvents, type EventMap, fromWire, type OutboxEvent, type WireEvent } from '../event';
 import { LazySignal } from '../lazy-signal';
 import { callback, integer, object, oneOf, withDefault } from '../shape';
+import { inTraceOf } from '../tracing';
 
 /** What a handler gets beside its event. */
 export interface PublishContext {
@@ -59,7 +60,7 @@ export class HandlerRunner {
     const timer = setTimeout(this.timeOut, this.sink.timeoutMs, ticket).unref();
     this.running.set(ticket, { call, timer });
     try {
-      await this.sink.publish(fromWire(event), call);
+      await inTraceOf(event.headers, () => this.sink.publish(fromWire(event), call));
       this.finish({ ticket });
     } catch (error) {
       this.finish({ ticket, error: messageOf(error).toWellFormed(), permanent: isPermanent(error) });
