@@ -5,6 +5,8 @@ import { createClassicTable, fillClassicColumns, insertEvent, insertEvents } fro
 import { connectPublisher } from '../harness/plugins.mjs';
 
 /** @import { Contender, Context, Publisher } from '../harness/plugins.mjs' */
+/** @typedef {Omit<Publisher, 'publish'>} BatchPublisher */
+/** @typedef {(context: Context) => Promise<BatchPublisher>} Connect */
 
 const WORKERS = 2;
 const BATCH = 1000;
@@ -20,8 +22,8 @@ const CLAIM = `
 
 const SETTLE = 'UPDATE outbox SET processed_at = now() WHERE id = ANY($1)';
 
-/** @type {Contender} */
-export default {
+/** @type {(connect: Connect) => Contender} */
+export const handBatched = (connect) => ({
   ordered: false,
   install: createClassicTable,
   fill: fillClassicColumns,
@@ -30,21 +32,24 @@ export default {
     enqueueMany: insertEvents,
     async startRelay() {
       const stopping = new AbortController();
-      const workers = Promise.all(Array.from({ length: WORKERS }, () => work(context, stopping.signal)));
+      const workers = Promise.all(Array.from({ length: WORKERS }, () => work(context, connect, stopping.signal)));
       return () => {
         stopping.abort();
         return workers;
       };
     },
   }),
-};
+});
+
+export default handBatched(connectPublisher);
 
 /**
  * @param {Context} context
+ * @param {Connect} connect
  * @param {AbortSignal} signal
  */
-async function work(context, signal) {
-  const [client, publisher] = await Promise.all([context.pool.connect(), connectPublisher(context)]);
+async function work(context, connect, signal) {
+  const [client, publisher] = await Promise.all([context.pool.connect(), connect(context)]);
   while (!signal.aborted) {
     if ((await relayBatch(client, publisher)) < BATCH) await sleep(POLL_MS);
   }
@@ -54,7 +59,7 @@ async function work(context, signal) {
 
 /**
  * @param {import('pg').ClientBase} client
- * @param {Publisher} publisher
+ * @param {BatchPublisher} publisher
  */
 async function relayBatch(client, publisher) {
   await client.query('BEGIN');

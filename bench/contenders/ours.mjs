@@ -1,5 +1,6 @@
 import { createRequire } from 'node:module';
 import { fillClassicColumns } from '../classic-table.mjs';
+import { loadBroker } from '../harness/plugins.mjs';
 
 /** @import { Sink } from '../../index.js' */
 /** @import { Contender, Context, Service } from '../harness/plugins.mjs' */
@@ -36,5 +37,8 @@ export default {
     await outbox.close();
   },
   fill: fillClassicColumns,
-  open: async (context) => openOutbox(context, /** @type {Sink} */ (context.sink)),
+  async open(context) {
+    const { relaySink } = await loadBroker(context.sink.type);
+    return openOutbox(context, /** @type {Sink} */ (relaySink?.(context.sink) ?? context.sink));
+  },
 };

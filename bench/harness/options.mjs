@@ -27,7 +27,7 @@ const MEANINGS = {
   backlog: 'events to drain',
   aggregates: 'aggregates that the events take turns among',
   payloadBytes: 'size of a message body',
-  queue: 'classic or quorum',
+  queue: 'classic or quorum, on RabbitMQ',
   relays: 'relay processes that share a drain',
   delayMs: 'delay that a proxy adds each way, to both servers',
   blockedMs: 'time in every 50 ms that the event loop spins during a drain',

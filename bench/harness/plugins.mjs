@@ -28,7 +28,7 @@
  */
 
 /**
- * @typedef {{ type: string, url: string, [option: string]: unknown }} Sink As `outbox.relay()` takes it.
+ * @typedef {{ type: string, url: string, [option: string]: unknown }} Sink Where a trial's messages go.
  *
  * @typedef {object} Message
  * @property {string} id
@@ -41,6 +41,7 @@
  * @typedef {object} Broker
  * @property {() => Promise<{ url: string, name: string, stop(): Promise<unknown> }>} startServer
  * @property {(url: string, settings: Settings) => Promise<Destination>} createDestination
+ * @property {(sink: Sink) => object} [relaySink] The option for `outbox.relay()`, if that is not the sink itself.
  * @property {(sink: Sink, onMessage: (message: Message) => void) => Promise<() => Promise<unknown>>} consume
  *   Resolves to the function that stops it. Throws at a message whose properties differ from the agreed ones.
  * @property {(sink: Sink, goal: Context['goal']) => Promise<Publisher>} connectPublisher

@@ -12,5 +12,8 @@ export const startPostgres = async () => (await load('servers/postgres')).startP
 /** @type {() => Promise<Server>} */
 export const startRabbitMq = async () => (await load('servers/rabbitmq')).startRabbitMq();
 
+/** @type {(options: object) => Promise<{ brokers: string, version: string, stop(): Promise<unknown> }>} */
+export const startKafka = async (options) => (await load('servers/kafka')).startKafka(options);
+
 /** @type {(url: string, delayMs: number) => Promise<{ url: string }>} */
 export const startProxy = async (url, delayMs) => (await load('proxy')).startProxy(url, { delayMs });

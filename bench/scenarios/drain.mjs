@@ -13,6 +13,9 @@ import { healthyEvents, inBatches } from '../workload.mjs';
 
 const CONTENDERS = ['ours', 'ceiling', 'hand-batched', 'graphile-worker', 'pg-transactional-outbox'];
 
+/** @type {(keyof Settings)[]} */
+const SHOWN = ['backlog', 'aggregates', 'payloadBytes'];
+
 /** @type {Column[]} */
 export const DRAIN_COLUMNS = [
   { key: 'rate', heading: 'events/s', compared: true },
@@ -21,8 +24,8 @@ export const DRAIN_COLUMNS = [
 ];
 
 /** @type {Scenario} */
-export const drain = (testbed, { contenders = CONTENDERS, variants }) => ({
-  title: `Draining a backlog: ${describeSettings(variants, ['backlog', 'aggregates', 'payloadBytes', 'queue'])}`,
+export const drain = (testbed, { contenders = CONTENDERS, variants, broker }) => ({
+  title: `Draining a backlog: ${describeSettings(variants, broker === 'rabbitmq' ? [...SHOWN, 'queue'] : SHOWN)}`,
   columns: DRAIN_COLUMNS,
   rows: variants.flatMap(({ label, settings }) =>
     contenders.map((contender) => ({

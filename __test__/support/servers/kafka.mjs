@@ -98,7 +98,14 @@ export async function startKafka({ config, tls, scram = {}, fast = false } = {})
     }
     await start();
 
-    return { brokers, secureBrokers, start, kill: () => node.end('SIGKILL'), stop: () => sandbox.destroy() };
+    return {
+      brokers,
+      secureBrokers,
+      version: VERSION,
+      start,
+      kill: () => node.end('SIGKILL'),
+      stop: () => sandbox.destroy(),
+    };
   });
 }
 
