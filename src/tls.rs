@@ -1,5 +1,7 @@
 //! TLS for every connection, from the settings that `lib/connection/tls.ts` took from Node's options.
 
+use std::pin::Pin;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use openssl::pkcs12::Pkcs12;
 use openssl::pkey::PKey;
@@ -7,6 +9,9 @@ use openssl::ssl::{SslConnector, SslMethod, SslRef, SslVerifyMode};
 use openssl::x509::X509;
 use openssl::x509::store::X509StoreBuilder;
 use serde::Deserialize;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_openssl::SslStream;
+use tokio_util::either::Either;
 
 use crate::error::{Code, Error, Result};
 
@@ -79,8 +84,22 @@ impl TlsSettings {
     }
 }
 
+pub type MaybeTls<S> = Either<S, SslStream<S>>;
+
+/// Encrypts the stream if there is a connector, and checks that the peer is `name`.
+pub async fn secure<S: AsyncRead + AsyncWrite + Unpin>(
+    socket: S,
+    connector: Option<&SslConnector>,
+    name: &str,
+) -> std::io::Result<MaybeTls<S>> {
+    let Some(connector) = connector else { return Ok(Either::Left(socket)) };
+    let mut stream = SslStream::new(connector.configure()?.into_ssl(name)?, socket)?;
+    Pin::new(&mut stream).connect().await.map_err(|error| handshake_failure(stream.ssl(), &error))?;
+    Ok(Either::Right(stream))
+}
+
 /// Why a handshake failed, without OpenSSL's file names and line numbers.
-pub fn handshake_failure(ssl: &SslRef, error: &openssl::ssl::Error) -> std::io::Error {
+fn handshake_failure(ssl: &SslRef, error: &openssl::ssl::Error) -> std::io::Error {
     let reason = error.ssl_error().and_then(|stack| stack.errors().first()?.reason());
     std::io::Error::other(match reason {
         Some(reason @ "certificate verify failed") => format!("{reason}: {}", ssl.verify_result()),

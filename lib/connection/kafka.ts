@@ -99,7 +99,7 @@ export function kafkaSettings(
   for (const [given, value] of Object.entries(config)) {
     const bare = given.replace(/^topic\.(?!metadata|blacklist)/, '');
     const name = ALIASES[bare] ?? bare;
-    const [ours, reason] = guarded[name] ?? [];
+    const [ours, reason] = guarded[name] ?? (name.startsWith('test.') ? [undefined, 'it fakes the cluster'] : []);
     if (reason && value !== ours && !(name === 'acks' && value === '-1')) {
       throw new Misfit(`${path}.config may not change ${given}: ${reason}.`);
     }

@@ -9,7 +9,7 @@ use crate::error::{Code, Error, Result};
 use crate::postgres::{Database, Profile, verbatim};
 use crate::source::polling::upkeep::Purge;
 use crate::source::wal::facts::look;
-use crate::source::wal::{Streamed, slot};
+use crate::source::wal::{Streamed, record};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -60,8 +60,8 @@ pub async fn drop_slot(database: &Database, request: DropSlot) -> Result<bool> {
     })?;
     let records = "SELECT pubname::text, obj_description(oid, 'pg_publication') AS comment FROM pg_publication
                    WHERE pg_has_role(pubowner, 'USAGE') AND strpos(obj_description(oid, 'pg_publication'), $1) > 0";
-    for record in connection.query(records, &[&name]).await? {
-        connection.script(&verbatim(&slot::comment(record.get(0), record.get(1), &name, None))).await?;
+    for publication in connection.query(records, &[&name]).await? {
+        connection.script(&verbatim(&record::rewrite(publication.get(0), publication.get(1), &name, None))).await?;
     }
     connection.commit().await.map(|()| dropped > 0)
 }

@@ -3,20 +3,18 @@
 mod errors;
 mod format;
 pub mod incoming;
+mod repair;
 mod topology;
+mod wire;
 
 use std::net::{Shutdown, TcpStream};
-use std::pin::Pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
-use async_openssl::SslStream;
-use lapin::tcp::AsyncTcpStream;
 use lapin::uri::{AMQPAuthority, AMQPQueryString, AMQPUri, AMQPUserInfo};
-use lapin::{Channel, Connection, ConnectionProperties};
+use lapin::{Channel, Connection};
 use openssl::ssl::SslConnector;
-use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::time::timeout;
 
@@ -26,7 +24,7 @@ pub use topology::{Queue, short};
 
 use crate::error::{Code, Error, Policy, Result};
 use crate::net::{CONNECT_DEADLINE, dial, silence};
-use crate::tls::{TlsSettings, handshake_failure};
+use crate::tls::{self, TlsSettings};
 
 /// A peer that is silent for two of these is gone. The heartbeat runs on a thread of its own, so it can be short.
 const HEARTBEAT_SECONDS: u16 = 5;
@@ -93,7 +91,7 @@ pub struct Link {
 }
 
 impl Link {
-    async fn open(node: &Node, tls: Option<&SslConnector>) -> Result<Self> {
+    async fn open(node: &Node, connector: Option<&SslConnector>) -> Result<Self> {
         let name = format!("RabbitMQ at {}:{}", node.host, node.port);
         let socket = async {
             let socket = dial(&node.host, node.port).await?.into_std()?;
@@ -102,21 +100,8 @@ impl Link {
         let (plug, socket) = socket.await.map_err(|cause| errors::explain_login(&name, &cause.into()))?;
 
         let handshake = async {
-            let socket = async_compat::Compat::new(socket);
-            let stream = match tls {
-                None => AsyncTcpStream::Plain(socket),
-                Some(connector) => {
-                    let name = node.tls.as_ref().and_then(|tls| tls.servername.as_ref()).unwrap_or(&node.host);
-                    let stream = connector.configure().and_then(|ssl| SslStream::new(ssl.into_ssl(name)?, socket));
-                    let mut stream = stream.map_err(std::io::Error::other)?;
-                    Pin::new(&mut stream).connect().await.map_err(|error| handshake_failure(stream.ssl(), &error))?;
-                    AsyncTcpStream::Openssl(stream)
-                }
-            };
-            let stream = Mutex::new(Some(stream));
-            let once = async move |_, _| stream.lock().take().ok_or_else(|| std::io::Error::other("used").into());
-            let properties = ConnectionProperties::default().with_connection_name("pg-outbox-relay".into());
-            Connection::connector(node.uri(), async_rs::Runtime::tokio_current(), once, properties).await
+            let name = node.tls.as_ref().and_then(|tls| tls.servername.as_ref()).unwrap_or(&node.host);
+            wire::handshake(tls::secure(socket, connector, name).await?, node.uri()).await
         };
         let connection = match timeout(CONNECT_DEADLINE, handshake).await {
             Ok(answer) => answer,

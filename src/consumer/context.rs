@@ -1,9 +1,11 @@
 //! What a consumer has open between a start and a stop.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::sync::{Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
@@ -53,6 +55,8 @@ pub struct Context {
     /// One permit for each handler that may run.
     pub slots: Semaphore,
     pub flusher: Flusher,
+    /// The fingerprints of the running handlers that have a crash record open.
+    pub watched: Mutex<HashSet<Vec<u8>>>,
     pub letters_changed: Notify,
     /// Start no more handlers.
     pub stopping: CancellationToken,
@@ -74,6 +78,7 @@ impl Context {
             host,
             monitor,
             flusher: Flusher::default(),
+            watched: Mutex::default(),
             letters_changed: Notify::new(),
             stopping: abandon.child_token(),
             abandon,

@@ -53,7 +53,7 @@ pub async fn handle(
     context: &Context,
     message: &Message,
     mut attempts: u32,
-    mut redelivered: bool,
+    redelivered: bool,
     revoked: &CancellationToken,
 ) -> Option<Fate> {
     let (began, rules, mut outages) = (Instant::now(), &context.config.rules, 0);
@@ -61,7 +61,6 @@ pub async fn handle(
         let call = Call { message: message.clone(), attempt: attempts + 1 };
         let answer =
             if redelivered { run_watched(context, call, revoked).await? } else { run(context, call, revoked).await? };
-        redelivered = false;
 
         let (error, message_id) = match answer {
             Ok(Answer::Handled { outgoing }) => return Some(done(context, true, outgoing)),
@@ -125,10 +124,18 @@ async fn run_watched(context: &Context, call: Call, revoked: &CancellationToken)
 
     let answer = if crashed < MAX_CRASHES {
         context.insist(revoked, || crashes::begin_run(database, fingerprint)).await?;
-        (context.host.handle)(call).await
+        context.watched.lock().insert(fingerprint.clone());
+        let answer = (context.host.handle)(call).await;
+        context.watched.lock().remove(fingerprint);
+        answer
     } else {
         Err(Error::new(Code::Crashed, format!("the process ended {crashed} times while its handler ran")))
     };
+    // After a mere failure the earlier crashes still count, since the next attempt may be the one that crashes.
+    let for_good = !matches!(answer, Ok(Answer::Failed { .. } | Answer::Outage { .. }));
     // The answer counts even if this fails: the record then merely makes the next copy run alone.
-    context.insist(revoked, || crashes::clear(database, fingerprint)).map(|_| Some(answer)).await
+    context
+        .insist(revoked, || crashes::end_runs(database, vec![fingerprint.clone()], for_good))
+        .map(|_| Some(answer))
+        .await
 }

@@ -21,6 +21,7 @@ use tokio::time::timeout;
 use self::context::Context;
 pub use self::context::{Config, Host};
 use crate::error::{Code, Error, Result};
+use crate::inbox::crashes;
 use crate::inlet::Inlet;
 use crate::monitor::{Health, Monitor};
 use crate::postgres::Database;
@@ -91,6 +92,11 @@ impl Consumer {
                 ));
             }
             context.abandon.cancel();
+            // Being cut off by a stop is no crash.
+            let cut_off: Vec<_> = context.watched.lock().drain().collect();
+            if !cut_off.is_empty() {
+                let _ = timeout(Duration::from_millis(250), crashes::end_runs(&context.database, cut_off, false)).await;
+            }
             context.receiver.wait().await;
             context.close();
             Ok(())

@@ -17,10 +17,12 @@ pub async fn count(database: &Database, fingerprint: &Vec<u8>) -> Result<u32> {
     Ok(connection.transaction(connection.query_one(sql, &[fingerprint])).await?.get::<_, i32>(0).unsigned_abs())
 }
 
-pub async fn clear(database: &Database, fingerprint: &Vec<u8>) -> Result<()> {
+/// Takes one run back from each, and with `for_good` the earlier ones too.
+pub async fn end_runs(database: &Database, fingerprints: Vec<Vec<u8>>, for_good: bool) -> Result<()> {
     let connection = database.connect(Profile::Queue).await?;
-    let sql = "DELETE FROM {crashes} WHERE fingerprint = $1";
-    connection.transaction(connection.execute(sql, &[fingerprint])).await.map(drop)
+    let sql = "WITH ended AS (DELETE FROM {crashes} WHERE fingerprint = ANY($1) AND (runs <= 1 OR $2))
+               UPDATE {crashes} SET runs = runs - 1 WHERE fingerprint = ANY($1) AND NOT (runs <= 1 OR $2)";
+    connection.transaction(connection.execute(sql, &[&fingerprints, &for_good])).await.map(drop)
 }
 
 /// A record stays behind if its message was removed from the queue by other means.

@@ -52,6 +52,7 @@ struct Partition {
 struct Group {
     partitions: Mutex<HashMap<(String, i32), Arc<Mutex<Partition>>>>,
     shared: Arc<Shared>,
+    topics: Vec<String>,
     prefetch: u16,
     contact: Contact,
     arrivals: mpsc::UnboundedSender<Result<Arrival>>,
@@ -91,7 +92,15 @@ impl Inlet for Kafka {
         let ((sender, arrivals), (done, closed), closing) =
             (mpsc::unbounded_channel(), oneshot::channel(), CancellationToken::new());
         let (partitions, shared, contact) = Default::default();
-        let group = Group { partitions, shared, contact, prefetch: self.prefetch, arrivals: sender.clone(), revoked };
+        let group = Group {
+            partitions,
+            shared,
+            contact,
+            topics: self.config.topics.clone(),
+            prefetch: self.prefetch,
+            arrivals: sender.clone(),
+            revoked,
+        };
         let (config, stop) = (self.config.clone(), closing.clone());
         let work = move || {
             if let Err(error) = consume(&config, group, &stop) {
@@ -113,7 +122,7 @@ fn consume(config: &Config, group: Group, stop: &CancellationToken) -> Result<()
         config.settings.client_config().create_with_context(group).map_err(refused_setting)?;
     let group = consumer.context();
     // Before there is a subscription, polling yields only errors, which go to the context as well.
-    group.contact.probe(consumer.client(), &config.topics[0], || while consumer.poll(Duration::ZERO).is_some() {})?;
+    group.contact.probe(consumer.client(), &config.topics[0], || while consumer.poll(POLL).is_some() {})?;
     let topics: Vec<&str> = config.topics.iter().map(String::as_str).collect();
     consumer.subscribe(&topics).map_err(refused_setting)?;
     group.tell(Arrival::Recovered);
@@ -205,7 +214,11 @@ impl ClientContext for Group {
             Some(Kafka::GroupAuthorizationFailed) => Code::BrokerRefused,
             _ => return self.contact.note(&error, reason),
         };
-        self.tell(Arrival::Trouble(Error::caused(code, "Kafka", printable(reason, 500))));
+        self.tell(Arrival::Trouble(Error::caused(
+            code,
+            format_args!("Cannot read {:?} from Kafka", self.topics),
+            printable(reason, 500),
+        )));
     }
 }
 

@@ -5,6 +5,7 @@ pub mod record;
 use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rdkafka::ClientConfig;
@@ -13,8 +14,10 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use serde::Deserialize;
 
 use crate::error::{Code, Error, Policy, Result, printable};
-use crate::net::CONNECT_DEADLINE;
+use crate::net::{CONNECT_DEADLINE, silence};
 use crate::tls;
+
+const FIRST_PROBE: Duration = Duration::from_millis(250);
 
 /// librdkafka's settings, complete: `lib/connection/kafka.ts` has merged the user's with those that the guarantees need.
 #[derive(Clone, Deserialize)]
@@ -41,52 +44,63 @@ pub fn refused_setting(error: KafkaError) -> Error {
 
 /// librdkafka reconnects by itself, and reports failures on the side. This keeps the one that says most.
 #[derive(Default)]
-pub struct Contact {
-    failure: Mutex<Option<Error>>,
+pub struct Contact(Mutex<Reports>);
+
+#[derive(Default)]
+struct Reports {
+    /// The cluster has answered, and nothing has gone wrong since.
+    sure: bool,
+    all_down: bool,
+    failure: Option<Error>,
 }
 
 impl Contact {
     pub fn note(&self, error: &KafkaError, reason: &str) {
-        use RDKafkaErrorCode::{Authentication, SSL, SaslAuthenticationFailed};
+        use RDKafkaErrorCode::{AllBrokersDown, Authentication, SSL, SaslAuthenticationFailed};
+        let (mut reports, reason) = (self.0.lock(), printable(reason, 500));
+        reports.sure = false;
         let refused = match error.rdkafka_error_code() {
             // It also reports a connection that breaks during the handshake as one of these.
             Some(Authentication | SaslAuthenticationFailed) => !reason.contains("Local: "),
-            Some(SSL) => tls::is_rejection(reason),
+            Some(SSL) => tls::is_rejection(&reason),
+            Some(AllBrokersDown) => return reports.all_down = true,
             _ => false,
         };
-        let mut failure = self.failure.lock();
         if refused {
-            *failure = Some(Error::caused(Code::BrokerRefused, "Cannot log in to Kafka", printable(reason, 500)));
-        } else if failure.is_none() {
-            *failure = Some(Error::caused(Code::BrokerUnavailable, "Cannot reach Kafka", printable(reason, 500)));
+            reports.failure = Some(Error::caused(Code::BrokerRefused, "Cannot log in to Kafka", reason));
+        } else if reports.failure.as_ref().is_none_or(|earlier| earlier.policy() != Policy::Setup) {
+            reports.failure = Some(Error::caused(Code::BrokerUnavailable, "Cannot reach Kafka", reason));
         }
     }
 
     pub fn is_doubtful(&self) -> bool {
-        self.failure.lock().is_some()
+        !self.0.lock().sure
     }
 
-    pub fn doubt(&self, error: Error) {
-        self.failure.lock().get_or_insert(error);
+    pub fn doubt(&self) {
+        self.0.lock().sure = false;
     }
 
     /// Asks the cluster for an answer. It blocks. `serve` must let librdkafka's reports reach `note`.
     pub fn probe<C: ClientContext>(&self, client: &Client<C>, topic: &str, serve: impl Fn()) -> Result<()> {
-        const TRIES: u32 = 4;
-        for _ in 0..TRIES {
+        let (began, mut patience) = (Instant::now(), FIRST_PROBE);
+        while let Some(left) = CONNECT_DEADLINE.checked_sub(began.elapsed()) {
             // Asking for one topic is cheap on any cluster, and an answer that it is missing will do.
-            if client.fetch_metadata(Some(topic), CONNECT_DEADLINE / TRIES).is_ok() {
-                *self.failure.lock() = None;
+            if client.fetch_metadata(Some(topic), patience.min(left)).is_ok() {
+                *self.0.lock() = Reports { sure: true, ..Reports::default() };
                 return Ok(());
             }
             serve();
-            if let Some(refusal) = self.failure.lock().take_if(|error| error.policy() == Policy::Setup) {
-                return Err(refusal);
+            // A report is acted on once. If the cluster has come back since, the next probe waits for it.
+            let mut reports = self.0.lock();
+            let all_down = std::mem::take(&mut reports.all_down);
+            if let Some(failure) = reports.failure.take_if(|error| all_down || error.policy() == Policy::Setup) {
+                return Err(failure);
             }
+            patience *= 2;
         }
-        let silent =
-            || Error::caused(Code::BrokerUnavailable, "Cannot reach Kafka", crate::net::silence(CONNECT_DEADLINE));
-        Err(self.failure.lock().get_or_insert_with(silent).clone())
+        let silent = || Error::caused(Code::BrokerUnavailable, "Cannot reach Kafka", silence(CONNECT_DEADLINE));
+        Err(self.0.lock().failure.clone().unwrap_or_else(silent))
     }
 }
 

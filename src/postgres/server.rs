@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::pin::Pin;
+use std::io;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -11,13 +12,12 @@ use serde::Deserialize;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
-use tokio_openssl::SslStream;
 use tokio_util::either::Either;
 
 use super::errors::explain_login;
-use crate::error::{Code, Error, Result, chain};
+use crate::error::{Code, Error, Result};
 use crate::net::{CONNECT_DEADLINE, dial, silence};
-use crate::tls::{TlsSettings, handshake_failure};
+use crate::tls::{MaybeTls, TlsSettings, secure};
 
 const HOOK_DEADLINE: Duration = Duration::from_secs(15);
 const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
@@ -49,7 +49,7 @@ pub type LoginHook = Box<dyn Fn() -> BoxFuture<'static, Result<Login>> + Send + 
 type Socket = Either<TcpStream, tokio::net::UnixStream>;
 #[cfg(not(unix))]
 type Socket = Either<TcpStream, TcpStream>;
-pub type Stream = Either<Socket, SslStream<Socket>>;
+pub type Stream = MaybeTls<Socket>;
 
 pub struct Server {
     pub settings: Settings,
@@ -71,7 +71,7 @@ impl Server {
         let login = self.login().await?;
         let socket = self.socket().await.map_err(|cause| self.failure("", cause))?;
         let handshake = async {
-            let stream = self.encrypt(socket).await.map_err(|cause| self.failure("", chain(&*cause)))?;
+            let stream = self.encrypt(socket).await.map_err(|cause| self.failure("", cause))?;
             log_in(stream, login).await
         };
         timeout(CONNECT_DEADLINE, handshake).await.map_err(|_| self.failure("", silence(CONNECT_DEADLINE)))?
@@ -90,7 +90,7 @@ impl Server {
         timeout(HOOK_DEADLINE, hook()).await.map_err(late)?
     }
 
-    async fn socket(&self) -> std::io::Result<Socket> {
+    async fn socket(&self) -> io::Result<Socket> {
         let Settings { host, port, .. } = &self.settings;
         #[cfg(unix)]
         if host.starts_with('/') {
@@ -99,21 +99,18 @@ impl Server {
         dial(host, *port).await.map(Either::Left)
     }
 
-    async fn encrypt(&self, mut socket: Socket) -> Result<Stream, Box<dyn std::error::Error + Send + Sync>> {
-        let (Some(connector), Some(tls)) = (&self.tls, &self.settings.tls) else { return Ok(Either::Left(socket)) };
-        if !self.settings.direct_tls {
+    async fn encrypt(&self, mut socket: Socket) -> io::Result<Stream> {
+        let Settings { host, tls, direct_tls, .. } = &self.settings;
+        if tls.is_some() && !direct_tls {
             socket.write_all(&SSL_REQUEST).await?;
             match socket.read_u8().await? {
                 b'S' => {}
-                b'N' => return Err("the server does not support TLS".into()),
-                _ => return Err("the server did not take the connection".into()),
+                b'N' => return Err(io::Error::other("the server does not support TLS")),
+                _ => return Err(io::Error::other("the server did not take the connection")),
             }
         }
         // As in pg, `servername` counts only where the host is an address.
-        let host = &self.settings.host;
-        let name = tls.servername.as_ref().filter(|_| host.parse::<std::net::IpAddr>().is_ok()).unwrap_or(host);
-        let mut stream = SslStream::new(connector.configure()?.into_ssl(name)?, socket)?;
-        Pin::new(&mut stream).connect().await.map_err(|error| handshake_failure(stream.ssl(), &error))?;
-        Ok(Either::Right(stream))
+        let name = tls.as_ref().and_then(|tls| tls.servername.as_ref()).filter(|_| host.parse::<IpAddr>().is_ok());
+        secure(socket, self.tls.as_ref(), name.unwrap_or(host)).await
     }
 }

@@ -94,7 +94,7 @@ impl Sink for Kafka {
     async fn ready(&self) -> Result<()> {
         let ((producer, new), contact) = (self.producer(false)?, self.contact.clone());
         if new {
-            contact.doubt(Error::new(Code::BrokerUnavailable, "Kafka has not answered yet"));
+            contact.doubt();
         }
         if !contact.is_doubtful() {
             return Ok(());
@@ -133,7 +133,7 @@ impl ProducerContext for Reports {
             Some(sink) if error.code == Code::Unsendable && !self.alone => sink.send(vec![*parcel], true),
             _ => {
                 if !error.blames_event() {
-                    self.contact.doubt(error.clone());
+                    self.contact.doubt();
                 }
                 parcel.resolve(Err(error));
             }

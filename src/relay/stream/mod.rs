@@ -11,20 +11,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use self::reader::Reader;
 use super::run::Run;
 use crate::backoff::Backoff;
-use crate::error::{Error, Result};
+use crate::error::{Code, Error, Result};
 use crate::source::wal::Streamed;
-use crate::source::wal::facts::look;
+use crate::source::wal::facts::{Facts, look};
 use crate::source::wal::pgoutput::Lsn;
 use crate::source::wal::slot::{self, Memory, Opened};
 
 const OUTAGE: Backoff = Backoff::from_millis(50, 1000);
 /// How often a relay that is standing by looks whether the slot is free.
 const STANDBY_INTERVAL: Duration = Duration::from_millis(500);
+/// How long a drain waits for the relay that has the slot: longer than a frozen one keeps it.
+const STANDBY_PATIENCE: Duration = Duration::from_secs(30);
 const WATCH_INTERVAL: Duration = Duration::from_secs(2);
 
 /// What a drain waits for.
@@ -34,6 +36,8 @@ pub struct Progress {
     settled_until: Lsn,
     remaining: usize,
     outage: Option<Error>,
+    /// Another connection has the slot.
+    standing_by: bool,
 }
 
 /// The connection that `start` has opened, until the streaming task takes it.
@@ -50,20 +54,24 @@ pub async fn stream(run: Arc<Run>, source: Arc<Streamed>, first: First) {
         let outcome = match opened {
             None => return,
             Some(Ok(Some(opened))) => {
-                memory = Memory { had_slot: !opened.backfill, broken: false };
+                memory = Memory { membership: opened.facts.membership(), broken: false };
                 opened.notice.as_ref().inspect(|notice| run.monitor.warn(notice));
                 set_streaming(&run, true);
                 let read = tokio::select! {
                     read = Reader::read(&run, &source, opened) => read,
-                    failure = watch(&run, &source, &mut failures) => Err(failure),
+                    failure = watch(&run, &source, memory, &mut failures) => Err(failure),
                 };
                 run.monitor.update_wal(|wal| (wal.streaming, wal.stuck) = (false, Vec::new()));
                 read
             }
             Some(Ok(None)) => {
                 set_streaming(&run, false);
-                run.progress.send_replace(Progress { settled_until: Lsn::MAX, ..Progress::default() });
-                observe(&run, &source).await.map(drop)
+                observe(&run, &source).await.map(|facts| {
+                    let lag =
+                        facts.held.and_then(|held| held.lag_bytes).map_or(Lsn::MAX, |lag| lag.max(0).unsigned_abs());
+                    let settled_until = facts.position.saturating_sub(lag);
+                    run.progress.send_replace(Progress { settled_until, standing_by: true, ..Progress::default() });
+                })
             }
             Some(Err(error)) => Err(error),
         };
@@ -93,18 +101,22 @@ fn set_streaming(run: &Run, streaming: bool) {
 }
 
 /// A publication that loses the table does not disturb the stream, which merely has no more rows. So it is watched.
-async fn watch(run: &Run, source: &Streamed, failures: &mut u32) -> Error {
+async fn watch(run: &Run, source: &Streamed, memory: Memory, failures: &mut u32) -> Error {
     loop {
-        if let Ok(Err(error)) = observe(run, source).await {
-            return error;
+        match observe(run, source).await.map(|facts| facts.check_publication().map(|()| facts.membership())) {
+            Ok(Err(error)) => return error,
+            Ok(Ok(membership)) if membership != memory.membership => {
+                return Error::new(Code::SlotLost, "The table has been out of its publication for a time");
+            }
+            _ => {}
         }
         sleep(WATCH_INTERVAL).await;
         *failures = 0;
     }
 }
 
-/// Brings the health up to date. The inner result is the publication's.
-async fn observe(run: &Run, source: &Streamed) -> Result<Result<()>> {
+/// Brings the health up to date.
+async fn observe(run: &Run, source: &Streamed) -> Result<Facts> {
     let facts = look(&run.database, source).await?;
     run.monitor.update_wal(|wal| {
         wal.slot = Some(facts.slot.clone());
@@ -117,17 +129,24 @@ async fn observe(run: &Run, source: &Streamed) -> Result<Result<()>> {
         Ok(()) => {}
         Err(error) => run.monitor.outage(&error),
     }
-    Ok(facts.check_publication())
+    Ok(facts)
 }
 
 /// Waits until the streaming task has been through all that has committed by now. Resolves to what it still holds.
 pub async fn catch_up(run: &Run, source: &Streamed) -> Result<usize> {
     let (until, mut progress) = (look(&run.database, source).await?.position, run.progress.subscribe());
+    let began = Instant::now();
     loop {
         progress.changed().await.expect("the run holds the sender");
         match &*progress.borrow() {
             Progress { outage: Some(error), .. } => return Err(error.clone()),
             Progress { settled_until, remaining, .. } if *settled_until >= until => return Ok(*remaining),
+            Progress { standing_by: true, .. } if began.elapsed() > STANDBY_PATIENCE => {
+                return Err(Error::new(
+                    Code::WalUnavailable,
+                    "Another connection has the slot, and has not caught up. See its health",
+                ));
+            }
             Progress { .. } => {}
         }
     }

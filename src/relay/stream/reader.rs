@@ -1,5 +1,6 @@
 //! One replication connection, from the slot's position until it fails or the relay stops.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,8 +27,8 @@ pub struct Reader<'a> {
     connection: Replication,
     facts: Facts,
     sender: Sender,
-    /// The table's oid in the stream, and its columns as of the rows that follow.
-    relation: Option<(u32, Layout)>,
+    /// By oid: the table's columns as of the rows that follow. A table that has taken over its name counts too.
+    layouts: HashMap<u32, Layout>,
     committed_at_ms: i64,
     confirmed: (Lsn, Instant),
     heard_at: Instant,
@@ -48,7 +49,7 @@ impl<'a> Reader<'a> {
             connection,
             facts,
             sender,
-            relation: None,
+            layouts: HashMap::new(),
             committed_at_ms: 0,
             confirmed: (0, now),
             heard_at: now,
@@ -83,6 +84,11 @@ impl<'a> Reader<'a> {
                 events.into_iter().for_each(|event| self.push(event, 0));
             } else if let Ok(returned) = tokio::time::timeout(TICK, self.sender.returned()).await {
                 self.sender.settle(returned);
+            }
+            // The server ends a transaction that is idle, so that a frozen relay does not keep the others out.
+            if self.heard_at.elapsed() > PING_INTERVAL {
+                self.connection.execute("SELECT").await?;
+                self.heard_at = Instant::now();
             }
             while let Some(returned) = self.sender.returned().now_or_never() {
                 self.sender.settle(returned);
@@ -154,13 +160,12 @@ impl<'a> Reader<'a> {
                     }
                 }
                 Change::Relation { oid, schema, name, columns } => {
-                    // By name as well, for a table that was dropped and made again under a publication of all tables.
                     if oid == self.facts.oid || (schema, name) == (&self.facts.schema, &self.facts.table) {
-                        self.relation = Some((oid, Layout::new(&self.facts.table, &self.source.columns, &columns)?));
+                        self.layouts.insert(oid, Layout::new(&self.facts.table, &self.source.columns, &columns)?);
                     }
                 }
                 Change::Insert { at, oid, values } => {
-                    if let Some((_, layout)) = self.relation.as_ref().filter(|(ours, _)| *ours == oid) {
+                    if let Some(layout) = self.layouts.get(&oid) {
                         self.push(layout.event(&values, self.committed_at_ms), at);
                     }
                 }
@@ -213,6 +218,7 @@ impl<'a> Reader<'a> {
             settled_until,
             remaining: window.len(),
             outage: self.sender.outage.clone(),
+            standing_by: false,
         });
     }
 }

@@ -32,6 +32,8 @@ pub struct Published {
     inserts: bool,
     via_root: bool,
     covers: bool,
+    /// It changes when the table leaves the publication and comes back.
+    pub membership: u32,
     pub owned: bool,
     pub comment: String,
 }
@@ -75,7 +77,10 @@ impl Facts {
             true => Ok(()),
             false => Err(Error::new(
                 Code::WalUnavailable,
-                format!("{} is not a logged table, so it is not in the WAL", self.qualified()),
+                format!(
+                    "{} is not a plain logged table, or has a partition or a child that is not, so the WAL would miss rows",
+                    self.qualified()
+                ),
             )),
         }
     }
@@ -83,6 +88,13 @@ impl Facts {
     pub fn check(self, source: &Streamed) -> Result<Self> {
         self.check_server()?;
         self.layout(source)?;
+        let mut unstreamed = [&source.columns.created_at, &source.columns.processed_at].into_iter().flatten();
+        if let Some(name) = unstreamed.find(|name| self.columns.iter().all(|(column, _)| column != *name)) {
+            return Err(Error::new(
+                Code::InvalidOption,
+                format!("source.columns names {name:?}, which {} does not have", self.qualified()),
+            ));
+        }
         match self.held.as_ref().is_none_or(|held| held.usable) {
             true => Ok(self),
             false => Err(Error::new(
@@ -101,12 +113,15 @@ impl Facts {
             Some(Published { covers: false, .. }) => format!("ADD TABLE {}", self.qualified()),
             Some(_) => return Ok(()),
         };
-        let gap =
-            "Rows inserted meanwhile are not in the stream: to send them, drop the slot and start with backfill: true";
+        let gap = "Rows inserted meanwhile are not in the stream; source.backfill sends them";
         Err(Error::new(
             Code::WalUnavailable,
             format!("The publication leaves out this table's inserts. Run: ALTER PUBLICATION {name} {mend}; {gap}"),
         ))
+    }
+
+    pub fn membership(&self) -> Option<u32> {
+        self.published.as_ref().map(|published| published.membership)
     }
 
     pub fn is_taken(&self) -> bool {

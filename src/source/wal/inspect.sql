@@ -10,7 +10,9 @@ WITH target AS (
 )
 SELECT json_build_object(
   'oid', named.oid::int8, 'schema', nspname, 'table', relname, 'slot', slot, 'publication', publication,
-  'logged', relkind IN ('r', 'p') AND relpersistence = 'p',
+  'logged', relkind IN ('r', 'p') AND relpersistence = 'p'
+    AND NOT EXISTS (SELECT FROM pg_partition_tree(named.oid) JOIN pg_class AS part ON part.oid = relid WHERE part.relpersistence <> 'p' OR part.relkind = 'f')
+    AND (relkind = 'p' OR NOT EXISTS (SELECT FROM pg_inherits WHERE inhparent = named.oid)),
   'version', current_setting('server_version_num')::int4,
   'walLevel', current_setting('wal_level'),
   'columns', (SELECT json_agg(json_build_array(attname, atttypid::int8) ORDER BY attnum) FROM pg_attribute
@@ -20,6 +22,7 @@ SELECT json_build_object(
       'inserts', pubinsert,
       'viaRoot', pubviaroot OR relkind <> 'p',
       'covers', EXISTS (SELECT FROM pg_get_publication_tables(publication) WHERE relid = named.oid),
+      'membership', coalesce((SELECT oid FROM pg_publication_rel WHERE prpubid = pg_publication.oid AND prrelid = named.oid), pg_publication.oid)::int8,
       'owned', pg_has_role(session_user, pubowner, 'USAGE'),
       'comment', coalesce(obj_description(pg_publication.oid, 'pg_publication'), ''))
     FROM pg_publication WHERE pubname = publication),

@@ -3,6 +3,7 @@
 pub mod facts;
 mod layout;
 pub mod pgoutput;
+pub mod record;
 mod replication;
 pub mod slot;
 pub mod wake;

@@ -5,14 +5,16 @@
 //! runs under a temporary slot, which becomes the real one only when it is complete, so a crash repeats it.
 
 use super::facts::{Facts, Held, inspect, look};
+use super::record::{self, Record};
 use super::{Replication, Streamed};
 use crate::error::{Code, Error, Result};
-use crate::postgres::{Connection, Database, Lock, Profile, identifier, literal, verbatim};
+use crate::postgres::{Connection, Database, Lock, Profile, identifier, verbatim};
 
 /// What a relay remembers from one connection to the next.
 #[derive(Clone, Copy, Default)]
 pub struct Memory {
-    pub had_slot: bool,
+    /// If it has had the slot: the table's membership of the publication then.
+    pub membership: Option<u32>,
     /// The stream has shown that the slot reaches back to before its publication.
     pub broken: bool,
 }
@@ -38,14 +40,13 @@ pub async fn open(database: &Database, source: &Streamed, memory: Memory) -> Res
     }
     let mut connection = Replication::connect(database.server()).await?;
 
+    if facts.published.is_some() {
+        facts.check_publication()?;
+    }
     let loss = facts.loss(memory);
     match (&loss, &facts.held) {
         (Some(loss), _) if !source.backfill => return Err(loss.clone()),
-        (Some(_), Some(_)) => {
-            // The record goes first: a crash here must not leave a backfill looking done.
-            facts.record(&mut connection, Some(false)).await?;
-            connection.execute(&format!("DROP_REPLICATION_SLOT {}", identifier(&facts.slot))).await?;
-        }
+        (Some(_), Some(_)) => connection.execute(&format!("DROP_REPLICATION_SLOT {}", identifier(&facts.slot))).await?,
         _ => {}
     }
     if facts.published.is_none() {
@@ -54,7 +55,8 @@ pub async fn open(database: &Database, source: &Streamed, memory: Memory) -> Res
     facts = inspect(&guard, &source.slot, &source.publication).await?;
     facts.check_publication()?;
 
-    let backfill = source.backfill && (facts.held.is_none() || (facts.can_record() && facts.recorded() != Some(true)));
+    let backfill = source.backfill
+        && (facts.held.is_none() || (facts.can_record() && !facts.recorded().is_some_and(|record| record.backfilled)));
     let mut notice = loss.map(|loss| Error::new(Code::BackfillStarted, loss.what));
     if backfill {
         connection.execute("BEGIN READ ONLY ISOLATION LEVEL REPEATABLE READ").await?;
@@ -67,8 +69,12 @@ pub async fn open(database: &Database, source: &Streamed, memory: Memory) -> Res
             connection.execute(&facts.create_slot()).await?;
             notice = facts.older_rows(&guard, source).await?;
         }
+        if source.backfill && !facts.can_record() {
+            let what = "This role does not own the publication, so it can backfill only with a new slot. If that has not been done, drop the slot";
+            notice = Some(Error::new(Code::WalUnavailable, what));
+        }
         if facts.held.is_none() || facts.recorded().is_none() {
-            facts.record(&mut connection, Some(false)).await?;
+            facts.record(&mut connection, false).await?;
         }
         connection.start(&facts.slot, &facts.publication).await?;
     }
@@ -87,7 +93,19 @@ impl Facts {
             (Some(_), Some(_)) if memory.broken => {
                 format!("The slot {slot} reaches back to when its publication did not exist")
             }
-            (None, published) if self.recorded().is_some() || (memory.had_slot && published.is_none()) => {
+            (Some(_), Some(now))
+                if self
+                    .recorded()
+                    .map(|record| record.membership)
+                    .or(memory.membership)
+                    .is_some_and(|then| then != now.membership) =>
+            {
+                format!(
+                    "The table has been out of the publication {} for a time, and the slot {slot} lacks its rows of then",
+                    self.publication
+                )
+            }
+            (None, published) if self.recorded().is_some() || (memory.membership.is_some() && published.is_none()) => {
                 format!("The slot {slot} is gone, and with it what it had not sent")
             }
             (None, Some(_)) if !self.can_record() => format!(
@@ -139,7 +157,7 @@ impl Facts {
                 connection.execute(&format!("ALTER_REPLICATION_SLOT {} (FAILOVER true)", identifier(slot))).await?;
             }
         }
-        self.record(connection, Some(true)).await?;
+        self.record(connection, true).await?;
         connection.execute(&format!("DROP_REPLICATION_SLOT {}", identifier(&temporary))).await?;
         connection.start(slot, &self.publication).await
     }
@@ -148,19 +166,14 @@ impl Facts {
         self.published.as_ref().is_some_and(|published| published.owned)
     }
 
-    /// Whether the slot was backfilled, if it is on record at all.
-    fn recorded(&self) -> Option<bool> {
-        let lines = || self.published.iter().flat_map(|published| published.comment.lines());
-        [true, false].into_iter().find(|&backfilled| lines().any(|line| line == record_line(&self.slot, backfilled)))
+    fn recorded(&self) -> Option<Record> {
+        Record::find(&self.published.as_ref()?.comment, &self.slot)
     }
 
-    async fn record(&self, connection: &mut Replication, backfilled: Option<bool>) -> Result<()> {
-        match &self.published {
-            Some(published) if published.owned => {
-                connection.execute(&comment(&self.publication, &published.comment, &self.slot, backfilled)).await
-            }
-            _ => Ok(()),
-        }
+    async fn record(&self, connection: &mut Replication, backfilled: bool) -> Result<()> {
+        let Some(published) = self.published.as_ref().filter(|published| published.owned) else { return Ok(()) };
+        let record = Record { membership: published.membership, backfilled };
+        connection.execute(&record::rewrite(&self.publication, &published.comment, &self.slot, Some(record))).await
     }
 }
 
@@ -170,16 +183,4 @@ fn unprocessed(source: &Streamed) -> String {
         .processed_at
         .as_ref()
         .map_or_else(|| "true".into(), |column| format!("{} IS NULL", identifier(column)))
-}
-
-fn record_line(slot: &str, backfilled: bool) -> String {
-    format!("pg-outbox-relay streams this through the slot {slot}{}", if backfilled { ", backfilled." } else { "." })
-}
-
-/// The statement that replaces the slot's line in a publication's comment, or removes it, and keeps the other lines.
-pub fn comment(publication: &str, old: &str, slot: &str, backfilled: Option<bool>) -> String {
-    let others = old.lines().filter(|line| *line != record_line(slot, true) && *line != record_line(slot, false));
-    let lines: Vec<String> =
-        others.map(Into::into).chain(backfilled.map(|backfilled| record_line(slot, backfilled))).collect();
-    format!("COMMENT ON PUBLICATION {} IS {}", identifier(publication), literal(&lines.join("\n")))
 }
