@@ -21,7 +21,7 @@ export type Answer =
   | { outcome: 'duplicate'; outgoing: InboxKey }
   | { outcome: 'failed'; error: string; permanent: boolean; messageId?: string }
   | { outcome: 'missingId' }
-  | { outcome: 'outage'; error: string };
+  | { outcome: 'outage'; error: string; inHandler: boolean };
 
 export interface Setup extends Pick<ConsumerOptions<AnyEvents, object>, 'handler' | 'messageId'> {
   transaction: ((work: Work) => unknown) | undefined;
@@ -93,8 +93,7 @@ export class Handling {
       });
       return { outcome: 'handled', outgoing: cause.enqueued ? key : undefined };
     };
-    // This time-out frees the claim of a process that is frozen, and so cannot free it itself.
-    const begin = `SET LOCAL idle_in_transaction_session_timeout = ${setup.timeoutMs + 5000}`;
+    const begin = timeOuts(setup.timeoutMs);
     const transact = () =>
       transaction instanceof PoolTransaction
         ? transaction.run(`BEGIN; ${begin}; ${claimScript(setup.table, key)}`, cause, work)
@@ -106,9 +105,20 @@ export class Handling {
 
   private failure(thrown: unknown): Answer {
     const error = messageOf(thrown).toWellFormed();
-    if (this.stage === 'claiming' || this.transaction.lostConnection) return { outcome: 'outage', error };
+    const inHandler = this.stage === 'handling';
+    if (this.stage === 'claiming' || this.transaction.lostConnection) return { outcome: 'outage', error, inHandler };
     return { outcome: 'failed', error, permanent: isPermanent(thrown), messageId: this.messageId };
   }
+}
+
+/**
+ * These free the claim where closing the connection does not: when the process is frozen, and when the handler was
+ * given up in the middle of a statement. A shorter statement_timeout of the app's own stays.
+ */
+function timeOuts(timeoutMs: number): string {
+  const own = "nullif(extract(epoch FROM current_setting('statement_timeout')::interval)::float8 * 1000, 0)";
+  return `SELECT set_config('idle_in_transaction_session_timeout', '${timeoutMs + 5000}', true),
+    set_config('statement_timeout', least(${own}, ${timeoutMs + 100})::text, true)`;
 }
 
 /** One that an event could not carry is not passed on. */

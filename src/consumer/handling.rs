@@ -18,6 +18,8 @@ use crate::verdict::{Verdict, on_failure};
 
 /// One unfinished run may be a neighbour's fault. The runs after it are alone, and this many make the message dead.
 const MAX_CRASHES: u32 = 4;
+/// A handler that loses its connection this often in a row, while the database is up, is the cause itself.
+const MAX_CUT_OFFS: u32 = 5;
 /// A broker takes back a message that stays unacknowledged for too long: RabbitMQ after 30 minutes.
 const MAX_HOLD: Duration = Duration::from_secs(300);
 
@@ -36,7 +38,7 @@ pub enum Answer {
     Duplicate { outgoing: Origin },
     Failed { error: String, permanent: bool, message_id: Option<String> },
     MissingId,
-    Outage { error: String },
+    Outage { error: String, in_handler: bool },
 }
 
 pub enum Fate {
@@ -56,11 +58,15 @@ pub async fn handle(
     redelivered: bool,
     revoked: &CancellationToken,
 ) -> Option<Fate> {
-    let (began, rules, mut outages) = (Instant::now(), &context.config.rules, 0);
+    let (began, rules, mut outages, mut cut_off) = (Instant::now(), &context.config.rules, 0, 0);
     loop {
         let call = Call { message: message.clone(), attempt: attempts + 1 };
         let answer =
             if redelivered { run_watched(context, call, revoked).await? } else { run(context, call, revoked).await? };
+
+        let alone_in_failing = matches!(answer, Ok(Answer::Outage { in_handler: true, .. }))
+            && upkeep::ping(&context.database).await.is_ok();
+        cut_off = if alone_in_failing { cut_off + 1 } else { 0 };
 
         let (error, message_id) = match answer {
             Ok(Answer::Handled { outgoing }) => return Some(done(context, true, outgoing)),
@@ -71,7 +77,10 @@ pub async fn handle(
             Ok(Answer::MissingId) => {
                 (Error::new(Code::MissingId, "it has no id, so its duplicates cannot be told"), None)
             }
-            Ok(Answer::Outage { error }) => (
+            Ok(Answer::Outage { error, in_handler: true }) if cut_off >= MAX_CUT_OFFS => {
+                (blame(context, &error, false).await, None)
+            }
+            Ok(Answer::Outage { error, .. }) => (
                 Error::caused(Code::DatabaseUnavailable, "A handler's transaction failed", printable(&error, 500)),
                 None,
             ),
