@@ -5,29 +5,28 @@ import { findServer } from './install.mjs';
 import { freePort, LOOPBACK } from './ports.mjs';
 import { Sandbox } from './sandbox.mjs';
 
-const DEFAULT_SETTINGS = { wal_level: 'logical', max_connections: 200, max_prepared_transactions: 10 };
+const DEFAULT_SETTINGS = {
+  wal_level: 'logical',
+  max_connections: 200,
+  max_prepared_transactions: 10,
+  max_replication_slots: 50,
+  max_wal_senders: 50,
+};
 const FAST_SHUTDOWN = 'SIGINT';
 const IMMEDIATE_SHUTDOWN = 'SIGQUIT';
 const SHUTDOWN_TIMEOUT_MS = 60_000;
 
 /**
  * Starts a throwaway cluster. `settings` are postgresql.conf keys, `tls` is `{ ca, cert, key }` as file paths, and
- * `hba` is the lines of a pg_hba.conf to use in place of the one that asks everybody for a password.
+ * `hba` is the lines of a pg_hba.conf to use in place of the one that asks everybody for a password. With
+ * `standbyOf`, another such cluster, it is a copy that follows that one under the name `standby`.
  */
-export async function startPostgres({ settings, tls, hba, version } = {}) {
+export async function startPostgres({ settings, tls, hba, version, standbyOf } = {}) {
   const programs = await findServer('postgres', { version });
   return Sandbox.create('postgres', programs, async (sandbox) => {
     const dataDir = sandbox.path('data');
-    const password = randomBytes(12).toString('hex');
-    await sandbox.run('initdb', [
-      `--pgdata=${dataDir}`,
-      '--username=postgres',
-      `--pwfile=${sandbox.write('password', password)}`,
-      '--auth=scram-sha-256',
-      '--encoding=UTF8',
-      '--locale=C',
-      '--no-sync',
-    ]);
+    const password = standbyOf ? new URL(standbyOf.url).password : randomBytes(12).toString('hex');
+    await (standbyOf ? copyCluster(sandbox, standbyOf) : createCluster(sandbox, password));
 
     const port = await freePort();
     const addresses = { listen_addresses: LOOPBACK, port, unix_socket_directories: sandbox.dir };
@@ -57,6 +56,30 @@ export async function startPostgres({ settings, tls, hba, version } = {}) {
       stop: () => sandbox.destroy(),
     };
   });
+}
+
+function createCluster(sandbox, password) {
+  return sandbox.run('initdb', [
+    `--pgdata=${sandbox.path('data')}`,
+    '--username=postgres',
+    `--pwfile=${sandbox.write('password', password)}`,
+    '--auth=scram-sha-256',
+    '--encoding=UTF8',
+    '--locale=C',
+    '--no-sync',
+  ]);
+}
+
+function copyCluster(sandbox, primary) {
+  return sandbox.run('pg_basebackup', [
+    `--pgdata=${sandbox.path('data')}`,
+    `--dbname=${primary.url}?application_name=standby`,
+    '--slot=standby',
+    '--create-slot',
+    '--write-recovery-conf',
+    '--checkpoint=fast',
+    '--no-sync',
+  ]);
 }
 
 function tlsSettings(sandbox, { ca, cert, key }) {
