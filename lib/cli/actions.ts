@@ -1,0 +1,95 @@
+import { type Command, Option } from 'commander';
+import type { RetryOptions } from '../operations';
+import { type Change, type ConfirmFlags, carryOut, withConfirmFlags } from './confirm';
+import { type Context, onOutbox } from './context';
+import { type FilterFlags, filterFrom, withFilterFlags, withInboxFlags } from './filter-flags';
+import { duration, misuse, readText } from './values';
+
+interface EditFlags {
+  payload?: string;
+  payloadFile?: string;
+  headers?: string;
+  destination?: string | false;
+}
+
+type Flags = FilterFlags & ConfirmFlags;
+
+const UNDELIVERED = ['pending', 'ready', 'retrying', 'waiting', 'scheduled', 'dead'];
+
+export function addActionCommands(program: Command): void {
+  const add = (name: string, description: string) => withConfirmFlags(program.command(name).description(description));
+
+  const retry = add('retry', 'try dead or retrying events again now, or correct a dead one')
+    .optionsGroup('Corrections, for one dead event and with --yes:')
+    .addOption(new Option('--payload <json>', 'a new payload').conflicts('payloadFile'))
+    .option('--payload-file <file>', 'a new payload from a file of JSON, or - for standard input')
+    .option('--headers <json>', 'new headers, in place of all the old')
+    .option('--destination <address>', 'a new routing key or topic')
+    .option('--no-destination', "use the sink's address");
+  onOutbox<Flags & EditFlags>(withInboxFlags(withFilterFlags(retry, ['dead', 'retrying'])), (context) => {
+    const edit = editFrom(context.flags);
+    if (!edit) return act(context, 'retry', { verb: ['retry', 'Retried'], isDestructive: false });
+    if (context.flags.inbox) misuse('A stored message cannot be corrected. Mend its handler and retry it.');
+    return act(context, 'retry', { verb: ['overwrite and retry', 'Corrected and retried'], isDestructive: true }, edit);
+  });
+
+  const discard = add('discard', 'delete undelivered events, so that their aggregates go on');
+  onOutbox<Flags>(withInboxFlags(withFilterFlags(discard, UNDELIVERED)), (context) =>
+    act(context, 'discard', { verb: ['discard', 'Discarded'], isDestructive: true }),
+  );
+
+  const replay = add('replay', 'send delivered events again');
+  onOutbox<Flags>(withFilterFlags(replay, ['delivered']), ({ outbox, flags, args }) => {
+    const filter = filterFrom(flags, args);
+    if (Object.values(filter).every((value) => value === undefined)) {
+      misuse('Say which events, as with --from 2h or --type. For all of them, give --state delivered.');
+    }
+    const run: Change['run'] = (options) => outbox.replay({ ...filter, ...options });
+    return carryOut({ verb: ['replay', 'Replayed'], noun: 'event', isDestructive: true, run }, flags);
+  });
+
+  const prune = add('prune', 'delete delivered events now');
+  prune.option('--older-than <duration>', "such as 30d; by default the table's retention", duration);
+  onOutbox<ConfirmFlags & { olderThan?: number }>(prune, async ({ outbox, flags }) => {
+    if (flags.olderThan === undefined && (await outbox.status()).retentionMs === null) {
+      misuse('This table keeps delivered events for ever. Give --older-than, such as 30d.');
+    }
+    const run: Change['run'] = (options) => outbox.prune({ olderThanMs: flags.olderThan, ...options });
+    return carryOut({ verb: ['delete', 'Deleted'], noun: 'delivered event', isDestructive: true, run }, flags);
+  });
+}
+
+async function act(
+  { outbox, flags, args }: Context<Flags>,
+  action: 'retry' | 'discard',
+  change: Pick<Change, 'verb' | 'isDestructive'>,
+  edit?: RetryOptions,
+): Promise<void> {
+  if (args.length === 0 && !flags.state) misuse('Say which: give ids, or a state such as --state dead.');
+  const filter = filterFrom(flags, args);
+  const run: Change['run'] = async ({ dryRun, onProgress }) => {
+    const count = await (flags.inbox
+      ? outbox.inbox[action]({ ...filter, dryRun })
+      : outbox[action]({ ...filter, ...edit, dryRun, onProgress }));
+    if (count === 0 && args.length > 0) throw new Error(`Nothing with this id is in a state to ${action}. See show.`);
+    return count;
+  };
+  await carryOut({ ...change, noun: flags.inbox ? 'message' : 'event', run }, flags);
+}
+
+function editFrom({ payload, payloadFile, headers, destination }: EditFlags): RetryOptions | undefined {
+  const edit = {
+    payloadJson: payloadFile === undefined ? payload : readText(payloadFile),
+    headers: headers === undefined ? undefined : parseHeaders(headers),
+    destination: destination === false ? null : destination,
+  };
+  return Object.values(edit).some((value) => value !== undefined) ? edit : undefined;
+}
+
+function parseHeaders(json: string): RetryOptions['headers'] {
+  try {
+    return JSON.parse(json);
+  } catch {
+    return misuse('--headers must be a JSON object, such as {"tenant":"a"}.');
+  }
+}

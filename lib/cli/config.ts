@@ -1,0 +1,58 @@
+// The config file: YAML or JSON, with the names of the API's options.
+
+import { dirname, resolve } from 'node:path';
+import { LineCounter, parseDocument } from 'yaml';
+import { anything, boolean, integer, isRecord, object, optional, parse, text } from '../shape';
+import { misuse, readText } from './values';
+
+const name = optional(text(65_536));
+const TLS_FILES: Record<string, string> = { caFile: 'ca', certFile: 'cert', keyFile: 'key' };
+
+// What is passed on as it is gets checked by the relay.
+const fields = object({
+  databaseUrl: name,
+  schema: name,
+  table: name,
+  source: anything,
+  sink: optional((value, path) => (isRecord(value) ? value : object({})(value, path)) as Record<string, unknown>),
+  ordering: anything,
+  maxAttempts: anything,
+  onDead: anything,
+  retryDelayMs: anything,
+  maxRetryDelayMs: anything,
+  batchSize: anything,
+  maxConnections: anything,
+  intervalMs: optional(integer(1)),
+  stopTimeoutMs: optional(integer(0)),
+  migrate: optional(boolean),
+  listen: (value, path) => name(typeof value === 'number' ? String(value) : value, path),
+});
+
+export type Config = Partial<ReturnType<typeof fields>>;
+
+export function readConfig(path: string | undefined): Config {
+  if (!path) return {};
+  const lineCounter = new LineCounter();
+  const source = readText(path).replace(/\r\n?/g, '\n');
+  // A pretty error quotes the line, which may hold a password.
+  const document = parseDocument(source, { lineCounter, prettyErrors: false, logLevel: 'silent' });
+  const [problem] = [...document.errors, ...document.warnings];
+  if (problem) misuse(`${path}, line ${lineCounter.linePos(problem.pos[0]).line}: ${problem.message}.`);
+  if (document.contents === null) misuse(`${path} is empty.`);
+
+  const config = parse(fields, document.toJS(), 'config');
+  if (isRecord(config.sink?.tls)) config.sink.tls = withFiles(config.sink.tls, dirname(path));
+  return config;
+}
+
+function withFiles(tls: Record<string, unknown>, folder: string) {
+  const entries = Object.entries(tls).map(([key, value]) =>
+    Object.hasOwn(TLS_FILES, key) ? [TLS_FILES[key], readText(resolve(folder, String(value)))] : [key, value],
+  );
+  return Object.fromEntries(entries);
+}
+
+/** The later object's values count, where it has any. */
+export function overlay<A extends object, B extends object>(base: A | undefined, over: B): A & B {
+  return { ...base, ...Object.fromEntries(Object.entries(over).filter(([, value]) => value !== undefined)) } as A & B;
+}

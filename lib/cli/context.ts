@@ -1,0 +1,68 @@
+// What every command shares. A flag counts before its variable, and that before the config file.
+
+import { type Command, Option } from 'commander';
+import { createOutbox, type Outbox } from '../outbox';
+import { type Config, readConfig } from './config';
+import { note, oneLine } from './terminal';
+
+interface TableFlags {
+  config?: string;
+  databaseUrl?: string;
+  schema?: string;
+  table?: string;
+}
+
+export interface Context<Flags> {
+  outbox: Outbox;
+  flags: Flags;
+  args: string[];
+  config: Config;
+}
+
+/** A flag that can also be set by a variable: by default `OUTBOX_` and its name. */
+export function setting(flags: string, description: string, variable?: string): Option {
+  const option = new Option(flags, description);
+  const name = variable ?? `OUTBOX_${option.name().toUpperCase().replaceAll('-', '_')}`;
+  // Compose files and charts leave a variable empty to mean that it is not set.
+  if (process.env[name] === '') delete process.env[name];
+  return option.env(name);
+}
+
+export const log = (line: string) => note(`${new Date().toISOString()} ${oneLine(line)}`);
+
+/** Completes a command: `work` gets an outbox, which is closed after it. */
+export function onOutbox<Flags>(command: Command, work: (context: Context<Flags>) => Promise<void>): void {
+  command
+    .optionsGroup('Database:')
+    .addOption(setting('--database-url <url>', 'without it, the PG* variables apply', 'DATABASE_URL'))
+    .addOption(setting('--schema <name>', "by default the connection's search_path decides"))
+    .addOption(setting('--table <name>', 'by default outbox'))
+    .addOption(setting('-c, --config <file>', "the relay's settings, as YAML or JSON"))
+    .action(async () => {
+      const flags = command.opts<TableFlags>();
+      const config = readConfig(flags.config);
+      const outbox = createOutbox({
+        connectionString: flags.databaseUrl ?? config.databaseUrl,
+        schema: flags.schema ?? config.schema,
+        table: flags.table ?? config.table,
+        logger: { warn: log },
+      });
+      try {
+        await work({ outbox, flags: flags as Flags, args: command.args, config });
+      } finally {
+        await outbox.close();
+      }
+    });
+}
+
+/** Resolves at the first SIGTERM or SIGINT. A second one ends the process as it would any other. */
+export function stopSignal(): Promise<string> {
+  const signals = ['SIGTERM', 'SIGINT'];
+  return new Promise((resolve) => {
+    const stop = (signal: string) => {
+      for (const each of signals) process.off(each, stop);
+      resolve(signal);
+    };
+    for (const each of signals) process.on(each, stop);
+  });
+}

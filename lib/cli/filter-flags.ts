@@ -1,0 +1,33 @@
+import { type Command, Option } from 'commander';
+import type { EventFilter } from '../operations';
+import { misuse, moment } from './values';
+
+export interface FilterFlags extends Omit<EventFilter, 'id'> {
+  inbox?: boolean;
+  queue?: string;
+}
+
+export function withInboxFlags(command: Command): Command {
+  return command
+    .option('--inbox', 'the messages that consumers have stored, in place of events')
+    .addOption(new Option('--queue <name>', 'of this queue or Kafka group').implies({ inbox: true }));
+}
+
+export function withFilterFlags(command: Command, states: string[]): Command {
+  return command
+    .argument('[ids...]', 'only these')
+    .optionsGroup('Filters:')
+    .addOption(new Option('--state <state>', 'in this state').choices(states))
+    .option('--type <type>', 'of this type')
+    .option('--aggregate-type <type>', 'of this kind of aggregate')
+    .option('--aggregate-id <id>', 'of this aggregate')
+    .option('--from <time>', 'created since: 2030-01-31T09:00:00Z, or 2h for two hours ago', moment)
+    .option('--to <time>', 'created before', moment);
+}
+
+/** Fit for the outbox and for its inbox, which each check it. */
+export function filterFrom(flags: FilterFlags, ids: string[]): object {
+  const { state, type, aggregateType, aggregateId, from, to, queue } = flags;
+  if (flags.inbox && (from || to)) misuse('--from and --to do not apply to --inbox.');
+  return { id: ids.length > 0 ? ids : undefined, state, type, aggregateType, aggregateId, from, to, queue };
+}
