@@ -31,6 +31,15 @@ const SERVERS = {
     programs: ['pgbouncer'],
     debian: { name: 'pgbouncer', binDirs: (root) => [join(root, 'usr/sbin')] },
   },
+  promtool: {
+    programs: ['promtool'],
+    conda: { name: 'prometheus', defaultVersion: '2', binDir: 'bin' },
+    debian: { name: 'prometheus', binDirs: (root) => [join(root, 'usr/bin')] },
+  },
+  chromium: {
+    programs: ['chromium'],
+    debian: { name: 'chromium', binDirs: (root) => [join(root, 'usr/lib/chromium')] },
+  },
   // Debian's Java and Maven link into /etc and do not run unpacked, so for them Debian is only the advice.
   java: {
     programs: ['java'],

@@ -41,7 +41,12 @@ function chart(title, unit, format, tick) {
   /** @type {Sample[]} */
   let samples = [];
   let span = SHORTEST_MS;
-  const [figure, caption, top, start] = [el('strong', '', '–'), el('span', 'quiet', unit), el('span', 'top'), el('span', '')];
+  const [figure, caption, top, start] = [
+    el('strong', '', '–'),
+    el('span', 'quiet', unit),
+    el('span', 'top'),
+    el('span', ''),
+  ];
   const plot = svg('svg', { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: 'none', role: 'img' });
   const axis = el('div', 'axis', start, el('span', '', 'now'));
   const heading = [el('h2', '', title), el('p', '', figure, caption)];
@@ -68,7 +73,10 @@ function chart(title, unit, format, tick) {
     const x = (sample) => WIDTH * (1 - (now - (sample?.at ?? now)) / span);
     const paths = unbroken(samples).flatMap((run) => {
       const line = `M${run.map((sample) => `${x(sample)},${HEIGHT * (1 - (sample.value ?? 0) / ceiling)}`).join('L')}h0`;
-      return [svg('path', { class: 'area', d: `${line}V${HEIGHT}H${x(run[0])}Z` }), svg('path', { class: 'line', d: line })];
+      return [
+        svg('path', { class: 'area', d: `${line}V${HEIGHT}H${x(run[0])}Z` }),
+        svg('path', { class: 'line', d: line }),
+      ];
     });
     const grid = [0, HEIGHT / 2, HEIGHT].map((y) => `M0,${y}H${WIDTH}`).join('');
     fill(plot, svg('path', { class: 'grid', d: grid }), ...paths);
@@ -80,7 +88,12 @@ function chart(title, unit, format, tick) {
 }
 
 const throughput = chart('Throughput', 'events a second', number, compact);
-const backlog = chart('Backlog', 'events pending', (value) => (value > 250_000 ? `≈ ${compact(value)}` : number(value)), compact);
+const backlog = chart(
+  'Backlog',
+  'events pending',
+  (value) => (value > 250_000 ? `≈ ${compact(value)}` : number(value)),
+  compact,
+);
 const latency = chart('Latency', 'from commit to confirm', duration, duration);
 
 /** @param {import('./api.mjs').Overview} overview */

@@ -17,7 +17,13 @@ function layOut({ type, state, error }, body, buttons) {
   problem.textContent = '';
   fill(
     dialog,
-    el('header', '', badge(state), el('h2', '', type), button('Close', () => dialog.close())),
+    el(
+      'header',
+      '',
+      badge(state),
+      el('h2', '', type),
+      button('Close', () => dialog.close()),
+    ),
     el('div', 'body', error && el('div', 'error', el('code', '', error.code), el('p', '', error.message)), ...body),
     el('footer', '', problem, el('div', 'buttons', ...buttons)),
   );
@@ -95,7 +101,8 @@ function parseHeaders(text) {
 /** @param {Detail} event */
 async function discard(event) {
   const consequence = 'It is deleted for good, and its aggregate goes on without it.';
-  if (await confirmed(`Discard this ${event.queue ? 'message' : 'event'}?`, consequence, 'Discard')) await apply('discard', event);
+  if (await confirmed(`Discard this ${event.queue ? 'message' : 'event'}?`, consequence, 'Discard'))
+    await apply('discard', event);
 }
 
 /** @type {(verb: 'retry' | 'discard', event: Detail, edits?: object) => Promise<void>} */

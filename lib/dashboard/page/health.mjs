@@ -34,7 +34,9 @@ export function showHealth({ verdict, status, actions }) {
       ? figure(`${label} (estimate)`, `≈ ${number(value)}`, tone)
       : figure(label, number(value), value > 0 ? tone : 'zero');
   update(byId('figures'), status, () => [
-    status.pending > 0 ? figure('Oldest pending', duration(status.oldestPendingAgeMs)) : figure('Oldest pending', '–', 'zero'),
+    status.pending > 0
+      ? figure('Oldest pending', duration(status.oldestPendingAgeMs))
+      : figure('Oldest pending', '–', 'zero'),
     count('Pending', status.pending),
     count('Retrying', status.retrying, 'warning'),
     count('Waiting', status.waiting, 'warning'),
@@ -52,7 +54,12 @@ export function showRelays({ relays }) {
   const rows = relays.map(({ host, pid, sink, reason, deliveredPerSecond, failedPerSecond, latencyMs, startedAt }) => [
     el('span', '', el('b', '', host), el('span', 'quiet', ` pid ${pid}`)),
     reason
-      ? el('div', '', badge(reason.code === 'PAUSED' ? 'waiting' : 'dead', reason.code), el('p', 'reason', reason.message))
+      ? el(
+          'div',
+          '',
+          badge(reason.code === 'PAUSED' ? 'waiting' : 'dead', reason.code),
+          el('p', 'reason', reason.message),
+        )
       : badge('delivered', 'delivering'),
     sink,
     number(deliveredPerSecond),
@@ -64,6 +71,14 @@ export function showRelays({ relays }) {
     byId('relays'),
     rows.length > 0
       ? table(['Host', 'State', 'Sink', 'Sent/s', 'Failed/s', 'Latency', 'Up for'], rows)
-      : el('p', 'empty', 'None is running. Call ', el('code', '', 'relay.start()'), ', or run ', el('code', '', 'pg-outbox-relay relay'), '.'),
+      : el(
+          'p',
+          'empty',
+          'None is running. Call ',
+          el('code', '', 'relay.start()'),
+          ', or run ',
+          el('code', '', 'pg-outbox-relay relay'),
+          '.',
+        ),
   );
 }
