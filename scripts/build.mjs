@@ -1,6 +1,5 @@
 // Installs the build's tools if they are missing, and builds the addon, dist/ and the type declarations.
 // It is also the `prepare` script, which is what makes an install from a git URL work.
-// Arguments go to `napi build`, as in: --target aarch64-apple-darwin
 
 import { execSync } from 'node:child_process';
 import { existsSync, rmSync, statSync } from 'node:fs';
@@ -23,8 +22,7 @@ if (!existsSync(installed) || !existsSync('node_modules/@napi-rs/cli') || stale(
 }
 
 // lib/binary.ts is the loader, and the generated types stay private: index.d.ts comes from the public TypeScript.
-const napiFlags = ['--release --platform --output-dir native --no-js --dts binding.d.ts', ...process.argv.slice(2)];
-run(`npx napi build ${napiFlags.join(' ')} -- --locked`);
+run('npx napi build --release --platform --output-dir native --no-js --dts binding.d.ts -- --locked');
 rmSync('dist', { recursive: true, force: true });
 run('npx tsc');
 for (const [output, entry] of Object.entries({ 'index.d.ts': 'index.ts', 'testing.d.ts': 'testing/index.ts' })) {

@@ -40,6 +40,8 @@ const SERVERS = {
     programs: ['chromium'],
     debian: { name: 'chromium', binDirs: (root) => [join(root, 'usr/lib/chromium')] },
   },
+  // Only ever asked for by version.
+  node: { programs: ['node'], conda: { name: 'nodejs', binDir: 'bin' } },
   // Debian's Java and Maven link into /etc and do not run unpacked, so for them Debian is only the advice.
   java: {
     programs: ['java'],
