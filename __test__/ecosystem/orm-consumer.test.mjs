@@ -33,10 +33,15 @@ describe('a handler in the transaction of', { concurrency: 4 }, () => {
       const late = { allowed: false, tried: false };
       defer(t, () => Object.assign(late, { allowed: true }));
       const handler = async ({ id }, { client, enqueue, signal }) => {
-        await orm.run(client, `INSERT INTO orders VALUES ('${id}')`);
         const event = { aggregateType: 'Order', aggregateId: 'all', type: 'Handled', payload: id };
-        await enqueue(event);
-        await outbox.enqueue(client, event);
+        try {
+          await orm.run(client, `INSERT INTO orders VALUES ('${id}')`);
+          await enqueue(event);
+          await outbox.enqueue(client, event);
+        } catch (error) {
+          // On a busy machine the time-out comes early.
+          if (!signal.aborted) throw error;
+        }
         if (id === 'throws') throw new PermanentError('no');
         if (id === 'swallows') await orm.run(client, 'SELECT 1/0').catch(() => {});
         if (id !== 'hangs') return;

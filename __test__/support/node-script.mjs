@@ -22,7 +22,7 @@ export function startNode(t, args, env) {
     if (code !== 0) throw new Error(`Node ended with ${signal ?? code}:\n${output.stdout}${output.stderr}`);
     return output;
   });
-  return { output, exited };
+  return { child, output, exited };
 }
 
 export const runNode = (t, args, env) => startNode(t, args, env).exited;
