@@ -3,7 +3,7 @@ name: CI
 on:
   push:
     branches: [main]
-    tags: ['v*']
+    tags: ["v*"]
   pull_request:
 
 permissions:
@@ -38,10 +38,10 @@ jobs:
         # Each is built on its own kind of machine, so that the same job can run it. With `image`, that happens in a
         # container: Debian 11 for a glibc as old as 2.31, and Alpine for musl.
         include:
-          - { platform: linux-x64-gnu, os: ubuntu-24.04, image: 'node:20-bullseye' }
-          - { platform: linux-arm64-gnu, os: ubuntu-24.04-arm, image: 'node:20-bullseye' }
-          - { platform: linux-x64-musl, os: ubuntu-24.04, image: 'node:20-alpine' }
-          - { platform: linux-arm64-musl, os: ubuntu-24.04-arm, image: 'node:20-alpine' }
+          - { platform: linux-x64-gnu, os: ubuntu-24.04, image: "node:20-bullseye" }
+          - { platform: linux-arm64-gnu, os: ubuntu-24.04-arm, image: "node:20-bullseye" }
+          - { platform: linux-x64-musl, os: ubuntu-24.04, image: "node:20-alpine" }
+          - { platform: linux-arm64-musl, os: ubuntu-24.04-arm, image: "node:20-alpine" }
           - { platform: darwin-x64, os: macos-15-intel }
           - { platform: darwin-arm64, os: macos-15 }
           - { platform: win32-x64-msvc, os: windows-2025 }
