@@ -1,6 +1,6 @@
 // The faults that every source and sink must survive. Each one strikes, waits for evidence that it did, and heals; it
 // throws if there is no such evidence. It gets:
-// - `postgres`, `broker` and `seats`: a seat is `{ relay, proxies: { database, broker }, respawn() }`;
+// - `postgres`, `broker`, `source` and `seats`: a seat is `{ relay, proxies: { database, broker }, respawn() }`;
 // - `random`, and `linger()`, which lets the fault last for a seeded while;
 // - `watch(codes, seats)`, which resolves to a wait for one of those relays to report one of the codes.
 
@@ -29,15 +29,18 @@ export const serverFaults = {
 };
 
 export const relayFaults = {
-  async 'relay killed'({ seats, random }) {
-    // The first relay is spared, so that one lives long enough to show a leak.
-    const seat = random.pick(seats.slice(1));
+  async 'relay killed'({ source, seats, random }) {
+    // The first relay is spared, so that one lives long enough to show a leak. If it streams, it is made to hand over.
+    const [spared, ...others] = seats;
+    if (source.hasOneReader) spared.proxies.database.refuse();
+    const seat = random.pick(await atWork(source, others));
+    spared.proxies.database.heal();
     assert.deepEqual(await seat.relay.kill(), [null, 'SIGKILL']);
     await seat.respawn();
   },
 
-  async 'relay frozen'({ seats, random }) {
-    const { relay } = random.pick(seats);
+  async 'relay frozen'({ source, seats, random }) {
+    const { relay } = random.pick(await atWork(source, seats));
     assert(relay.freeze());
     await sleep(FREEZE_MS / 2);
     const answer = relay.usage().then(() => 'answered');
@@ -53,8 +56,8 @@ export const relayFaults = {
 };
 
 function cut(server) {
-  return async ({ seats, random }) => {
-    const proxy = (await connectedSeat(seats, server, random)).proxies[server];
+  return async ({ source, seats, random }) => {
+    const proxy = (await connectedSeat(await atWork(source, seats), server, random)).proxies[server];
     const { accepted } = proxy.stats;
     await until(() => proxy.cut() > 0, `a connection to the ${server} to cut`);
     await until(() => proxy.stats.accepted > accepted, `the relay to reconnect to the ${server}`);
@@ -62,8 +65,8 @@ function cut(server) {
 }
 
 function swallow(server) {
-  return async ({ seats, random, watch }) => {
-    const seat = await connectedSeat(seats, server, random);
+  return async ({ source, seats, random, watch }) => {
+    const seat = await connectedSeat(await atWork(source, seats), server, random);
     const proxy = seat.proxies[server];
     const { swallowedBytes } = proxy.stats;
     const noticed = await watch([UNAVAILABLE[server]], [seat]);
@@ -72,6 +75,12 @@ function swallow(server) {
     await noticed();
     proxy.heal();
   };
+}
+
+/** A fault proves nothing on a relay that only stands by. */
+async function atWork(source, seats) {
+  if (!source.hasOneReader) return seats;
+  return [await until(() => seats.find(({ relay }) => relay.health.wal?.streaming), 'a relay to stream')];
 }
 
 function connectedSeat(seats, server, random) {

@@ -21,18 +21,19 @@ const STALL_MS = 60_000;
 
 /**
  * Commits at least `events` events, and meanwhile fires every kind of fault in rounds, until there have been at least
- * `faults`; those named in `extra` are added. With `overlap`, faults of the relays strike during those of the servers.
+ * `faults`; those named in `extra` are added, and those in `omit` left out. With `overlap`,
+ * faults of the relays strike during those of the servers.
  *
  * Resolves to `{ events, receipts }` for the checker, `fired`, a count by kind, `warnings`, and `memory`, the resident
  * bytes of the relay that is never killed, after each fault.
  */
 export async function runFaultSuite(t, options) {
-  const { seed, events, faults = 1, extra = [], overlap = false, log = () => {} } = options;
+  const { seed, events, faults = 1, extra = [], omit = [], overlap = false, log = () => {} } = options;
   const stage = await setStage(t, options);
   const { source, broker, seats } = stage;
   const catalogue = { ...serverFaults, ...broker.faults, ...source.faults, ...relayFaults };
   const planner = seededRandom(seed, 'plan');
-  const kinds = Object.keys(catalogue);
+  const kinds = Object.keys(catalogue).filter((kind) => !omit.includes(kind));
   const rounds = Array.from({ length: Math.ceil(faults / kinds.length) }, (_, n) => [...kinds, ...(n ? [] : extra)]);
   const plan = rounds.flatMap(planner.shuffled).map((kind, n) => ({ kind, random: seededRandom(seed, `fault ${n}`) }));
 
