@@ -2,14 +2,18 @@
 
 import assert from 'node:assert/strict';
 import { randomBytes } from 'node:crypto';
-import { describe, test } from 'node:test';
-import { event, migratedOutbox } from './support/fixture.mjs';
+import { after, describe, test } from 'node:test';
+import { sources } from './support/delivery-sources.mjs';
+import { event } from './support/fixture.mjs';
 import { assertHistory } from './support/history.mjs';
 import { idsOf, NEVER_POLL, openClient } from './support/outbox-checks.mjs';
+import { startPostgres } from './support/servers/postgres.mjs';
 import { sinks } from './support/sinks/index.mjs';
 import { until } from './support/until.mjs';
 
-const sources = [{ name: 'polling', options: {} }];
+// A slot cannot be made while any transaction on its server is open, and other files keep some open for long.
+const slotServer = await startPostgres({ settings: { fsync: 'off' } });
+after(() => slotServer.stop());
 
 const JSON_PAYLOADS = {
   'an object': { total: 12.5, lines: [{ sku: 'a: b, c' }], note: 'a "quote" and a \\' },
@@ -37,15 +41,18 @@ const EXACT_BODIES = {
   'JSON text with a number beyond jsonb': { payloadJson: '{"n":1e999999}' },
 };
 
-for (const source of sources) {
-  for (const { name, open } of sinks) describe(`${source.name} to ${name}`, () => deliverySuite(source, open));
-}
+describe('delivery', { concurrency: sources.length }, () => {
+  for (const { name, open } of sinks) {
+    for (const source of sources)
+      describe(`${source.name} to ${name}`, { concurrency: 1 }, () => deliverySuite(source, open));
+  }
+});
 
 function deliverySuite(source, openSink) {
-  async function setUp(t) {
+  async function setUp(t, needs) {
     const { sink, received, settled, headerValue = (value) => value } = await openSink(t);
-    const fixture = await migratedOutbox(t);
-    const newRelay = (options) => fixture.outbox.relay({ ...source.options, sink, ...options });
+    const fixture = await source.open(t, source.needsSlots ? slotServer.url : undefined, needs);
+    const newRelay = (options) => fixture.outbox.relay({ ...fixture.options, sink, ...options });
     const startRelay = async (options) => {
       const relay = newRelay();
       await relay.start(options);
@@ -54,7 +61,7 @@ function deliverySuite(source, openSink) {
     const arrival = (id) => until(() => received.find((each) => each.id === id), `the event ${id}`);
     /** Ends the relays once they have done all their work, so that nothing more can arrive. */
     const finish = async () => {
-      await until(async () => (await fixture.outbox.status()).pending === 0, 'an empty backlog');
+      await fixture.drained();
       await fixture.outbox.close();
       await settled();
       return idsOf(received);
@@ -63,36 +70,36 @@ function deliverySuite(source, openSink) {
   }
 
   test('a committed event is delivered, and one rolled back, even to a savepoint, never is', async (t) => {
-    const { outbox, url, startRelay, finish } = await setUp(t);
+    const { enqueue, url, startRelay, finish } = await setUp(t);
     await startRelay();
     const client = await openClient(t, url);
 
     await client.query('BEGIN');
-    await outbox.enqueue(client, event('a', 0));
+    await enqueue(client, event('a', 0));
     await client.query('ROLLBACK');
 
     await client.query('BEGIN');
-    const before = await outbox.enqueue(client, event('a', 1));
+    const before = await enqueue(client, event('a', 1));
     await client.query('SAVEPOINT undone');
-    await outbox.enqueue(client, event('a', 2));
+    await enqueue(client, event('a', 2));
     await client.query('ROLLBACK TO undone; SAVEPOINT kept');
-    const after = await outbox.enqueue(client, event('a', 3));
+    const after = await enqueue(client, event('a', 3));
     await client.query('RELEASE kept; COMMIT');
 
     assert.deepEqual(await finish(), [before, after]);
   });
 
   test('an event is marked as processed only when the sink has it', async (t) => {
-    const { commit, sql, received, settled, newRelay } = await setUp(t);
+    const { commit, marked, received, settled, newRelay } = await setUp(t);
     const ids = await commit(Array.from({ length: 200 }, (_, n) => event(n % 2, n)));
     await newRelay({ batchSize: 10 }).start();
 
     await until(async () => {
-      const marked = idsOf(await sql('SELECT id FROM outbox WHERE processed_at IS NOT NULL'));
+      const done = await marked();
       await settled();
       const arrived = new Set(idsOf(received));
-      assert(marked.every((id) => arrived.has(id)));
-      return marked.length === ids.length;
+      assert(done.every((id) => arrived.has(id)));
+      return done.length === ids.length;
     }, 'every event to be marked');
   });
 
@@ -124,11 +131,11 @@ function deliverySuite(source, openSink) {
   });
 
   test('a transaction that commits late neither loses its event nor holds up later ones', async (t) => {
-    const { outbox, url, commit, startRelay, arrival, finish } = await setUp(t);
+    const { enqueue, url, commit, startRelay, arrival, finish } = await setUp(t);
     await startRelay({ intervalMs: 5 });
     const slow = await openClient(t, url);
     await slow.query('BEGIN');
-    const late = await outbox.enqueue(slow, event('a', 0));
+    const late = await enqueue(slow, event('a', 0));
 
     const prompt = [];
     for (let n = 1; n <= 10; n++) prompt.push((await arrival(await commit(event('a', n)))).id);
@@ -138,7 +145,7 @@ function deliverySuite(source, openSink) {
   });
 
   test('payloads arrive exactly, whether enqueued alone or together', async (t) => {
-    const { commit, startRelay, arrival } = await setUp(t);
+    const { commit, startRelay, arrival } = await setUp(t, { anyBytes: true });
     await startRelay();
     const values = Object.entries(JSON_PAYLOADS).map(([name, payload]) => event(name, 0, { payload }));
     const bodies = Object.entries(EXACT_BODIES).map(([name, body]) => event(name, 0, { payload: undefined, ...body }));
@@ -171,18 +178,21 @@ function deliverySuite(source, openSink) {
   });
 
   test('a commit in this process wakes the relay, however long its interval', async (t) => {
-    const { outbox, url, commit, startRelay, arrival, received } = await setUp(t);
+    const { enqueue, url, commit, startRelay, arrival, received } = await setUp(t);
     await startRelay(NEVER_POLL);
     const client = await openClient(t, url);
     for (let n = 0; n < 6; n += 2) {
       await arrival(await commit(event('a', n)));
       await client.query('BEGIN');
-      const id = await outbox.enqueue(client, event('a', n + 1));
+      const id = await enqueue(client, event('a', n + 1));
       await client.query('COMMIT');
       await arrival(id);
     }
     assert.equal(received.length, 6);
   });
+
+  // What is left concerns the columns of the table that `migrate` makes.
+  if (!source.hasOutboxTable) return;
 
   test('a plain INSERT of four columns is an event, and its numbers keep every digit', async (t) => {
     const { sql, startRelay, arrival } = await setUp(t);
@@ -194,7 +204,7 @@ function deliverySuite(source, openSink) {
 }
 
 /** Four writers contend for a few aggregates. Each locks the aggregate's row first, as an application would. */
-async function writeConcurrently({ outbox, sql }, isEnough) {
+async function writeConcurrently({ outbox, enqueue, sql }, isEnough) {
   const AGGREGATES = 7;
   await sql(`CREATE TABLE orders AS SELECT id, 0 AS version FROM generate_series(0, ${AGGREGATES - 1}) AS id`);
   const history = [];
@@ -204,10 +214,10 @@ async function writeConcurrently({ outbox, sql }, isEnough) {
   async function write(turn) {
     const aggregate = (turn * turn) % AGGREGATES;
     const outcome = turn % 5 === 0 ? 'rolledBack' : 'committed';
-    await outbox.transaction(async ({ client, enqueue }) => {
+    await outbox.transaction(async ({ client }) => {
       const bump = 'UPDATE orders SET version = version + 2 WHERE id = $1 RETURNING version';
       const [{ version }] = (await client.query(bump, [aggregate])).rows;
-      const ids = await enqueue([event(aggregate, version), event(aggregate, version + 1)]);
+      const ids = await enqueue(client, [event(aggregate, version), event(aggregate, version + 1)]);
       history.push(...ids.map((id, i) => ({ id, aggregate, n: version + i, outcome })));
       if (outcome === 'rolledBack') throw rollBack;
     });
