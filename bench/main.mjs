@@ -7,9 +7,19 @@ import { drain } from './scenarios/drain.mjs';
 import { enqueue, enqueueMany } from './scenarios/enqueue.mjs';
 import { failing } from './scenarios/failing.mjs';
 import { latency } from './scenarios/latency.mjs';
+import { oneTransaction } from './scenarios/one-transaction.mjs';
 
 /** @type {Record<string, import('./harness/rounds.mjs').Scenario>} */
-const scenarios = { drain, latency, enqueue, 'enqueue-many': enqueueMany, failing, consumer, session };
+const scenarios = {
+  drain,
+  latency,
+  enqueue,
+  'enqueue-many': enqueueMany,
+  failing,
+  'one-transaction': oneTransaction,
+  consumer,
+  session,
+};
 
 const options = readOptions(process.argv.slice(2), Object.keys(scenarios));
 

@@ -6,7 +6,7 @@ import { loadBroker } from '../harness/plugins.mjs';
 /** @import { Contender, Context, Service } from '../harness/plugins.mjs' */
 
 /** @type {typeof import('../../index.js')} */
-const { createOutbox } = createRequire(import.meta.url)('../..');
+export const { createOutbox } = createRequire(import.meta.url)('../..');
 
 /**
  * @param {Context} context

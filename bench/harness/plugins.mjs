@@ -25,6 +25,7 @@
  * @property {(client: ClientBase, events: Event[]) => Promise<unknown>} [enqueueMany]
  * @property {() => Promise<() => Promise<unknown>>} startRelay Resolves to the function that stops it.
  * @property {() => Promise<{ failed: number }>} [drain]
+ * @property {() => { cpuUs: number, peakMb: number }} [usage] Of a stopped relay that ran in a process of its own.
  */
 
 /**

@@ -17,3 +17,9 @@ export const startKafka = async (options) => (await load('servers/kafka')).start
 
 /** @type {(url: string, delayMs: number) => Promise<{ url: string }>} */
 export const startProxy = async (url, delayMs) => (await load('proxy')).startProxy(url, { delayMs });
+
+/** @type {() => Promise<{ binDir: string }>} */
+export const findJava = async () => (await load('servers/install')).findServer('java');
+
+/** @type {(name: string, artifacts: string[]) => Promise<string>} */
+export const findJars = async (name, artifacts) => (await load('servers/install')).findJars(name, artifacts);

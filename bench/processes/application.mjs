@@ -38,7 +38,7 @@ export async function startRelay() {
 export async function stopRelay() {
   await relay.stop();
   const { user, system } = process.cpuUsage(relay.cpuAtStart);
-  return { cpuUs: user + system, peakMb: peakKb() / 1024 };
+  return service.usage?.() ?? { cpuUs: user + system, peakMb: peakKb() / 1024 };
 }
 
 export const drain = () => supported('drain')();
