@@ -41,8 +41,8 @@ function suite(primary) {
     await configure(primary, 'synchronous_standby_names', 'standby');
     defer(t, () => configure(primary, 'synchronous_standby_names', ''));
     await until(async () => (await sql("SELECT FROM pg_stat_replication WHERE sync_state = 'sync'")).length);
-    // Returns once the backends themselves wait for the standby.
-    await sql('CREATE TABLE warm_up ()');
+    // Commits wait for the standby only once the checkpointer has read the setting.
+    await sql('CHECKPOINT');
 
     await standby.halt();
     const committing = sql(oldInsert(1));

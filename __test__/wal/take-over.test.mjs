@@ -7,7 +7,7 @@ import { defer } from '../support/fixture.mjs';
 import { startProxy } from '../support/proxy.mjs';
 import { gate, never, only, QUICK_RETRIES, scriptedSink, series } from '../support/scripted.mjs';
 import { until } from '../support/until.mjs';
-import { onEachVersion, streamedTable } from './streamed-table.mjs';
+import { onEachVersion, streamedTable, TABLE } from './streamed-table.mjs';
 
 const isStreaming = (relay) => relay.health().wal.streaming;
 
@@ -46,6 +46,21 @@ await onEachVersion({ concurrency: true }, (server) => {
     assert.deepEqual(delivered, ['a:2']);
   });
 
+  test('a row with no id holds the slot under a name that skip takes', async (t) => {
+    const schema = TABLE.replace('PRIMARY KEY', '');
+    const { sql, start, write, caughtUp } = await streamedTable(t, server, { schema });
+    const { sink, delivered } = scriptedSink();
+    const relay = await start(sink);
+    await sql(`INSERT INTO events VALUES (NULL, 'Order', 'a', 'OrderChanged', '{"n":1}')`);
+    await write('a:2');
+    const name = await until(() => relay.health().wal.stuck[0]);
+    await relay.stop();
+
+    await start(sink, { source: { skip: [name] } });
+    await caughtUp();
+    assert.deepEqual(delivered, ['a:2']);
+  });
+
   test('a relay that cannot read on keeps its connection, and shows the WAL that it retains', async (t) => {
     const { sql, start, slots } = await streamedTable(t, server);
     let broken = true;
@@ -53,10 +68,12 @@ await onEachVersion({ concurrency: true }, (server) => {
     const relay = await start(sink, { retryDelayMs: 500, maxRetryDelayMs: 500 });
     const [{ active_pid: pid }] = await slots();
     // More than the relay and the sockets can hold.
-    const [{ now }] = await sql(`WITH written AS (
-      INSERT INTO events SELECT n, 'Order', 'a', 'Large', jsonb_build_object('n', n, 'pad', repeat('x', 1000000))
-      FROM generate_series(1, 40) AS n) SELECT now()`);
-    const outlasted = `SELECT FROM pg_stat_replication WHERE pid = $1 AND reply_time > $2::timestamptz + '22 s'`;
+    await sql(`INSERT INTO events SELECT n, 'Order', 'a', 'Large', jsonb_build_object('n', n, 'pad', repeat('x', 1000000))
+               FROM generate_series(1, 40) AS n`);
+    const blocked = "SELECT now() FROM pg_stat_activity WHERE pid = $1 AND wait_event = 'WalSenderWriteData'";
+    await until(() => relay.health().wal.stuck.length > 0);
+    const { now } = await until(async () => (await sql(blocked, [pid]))[0], 'the server to wait for the relay');
+    const outlasted = `SELECT FROM pg_stat_replication WHERE pid = $1 AND reply_time > $2::timestamptz + '25 s'`;
     await until(async () => (await sql(outlasted, [pid, now])).length, "feedback beyond the server's time-out");
     const { retainedBytes, lagBytes } = relay.health().wal;
     assert(retainedBytes >= lagBytes && lagBytes > 100_000, `${retainedBytes} retained, ${lagBytes} behind`);
