@@ -31,9 +31,9 @@ const SERVERS = {
     programs: ['pgbouncer'],
     debian: { name: 'pgbouncer', binDirs: (root) => [join(root, 'usr/sbin')] },
   },
+  // conda-forge's prometheus comes without it.
   promtool: {
     programs: ['promtool'],
-    conda: { name: 'prometheus', defaultVersion: '2', binDir: 'bin' },
     debian: { name: 'prometheus', binDirs: (root) => [join(root, 'usr/bin')] },
   },
   chromium: {

@@ -80,7 +80,7 @@ function chart(title, unit, format, tick) {
     });
     const grid = [0, HEIGHT / 2, HEIGHT].map((y) => `M0,${y}H${WIDTH}`).join('');
     fill(plot, svg('path', { class: 'grid', d: grid }), ...paths);
-    top.textContent = tick(ceiling);
+    top.textContent = samples.some((sample) => sample.value) ? tick(ceiling) : '\u00a0';
     start.textContent = `${duration(span)} ago`;
     plot.ariaLabel = `${title} over the last ${duration(span)}`;
     if (!plot.matches(':hover')) show(samples.at(-1), unit);

@@ -3,12 +3,12 @@ import { plotCharts } from './charts.mjs';
 import { messageOf } from './dom.mjs';
 import { showFailures } from './failures.mjs';
 import { showHealth, showRelays, showVerdict } from './health.mjs';
-import { refreshResults } from './search.mjs';
+import { followResults, refreshResults } from './search.mjs';
 
 /** As often as a busy relay reports. */
 const INTERVAL_MS = 2000;
 
-let [timer, latest, resultsAreStale] = [0, 0, false];
+let [timer, latest] = [0, 0];
 
 async function refresh() {
   clearTimeout(timer);
@@ -19,7 +19,6 @@ async function refresh() {
   if (!document.hidden) timer = window.setTimeout(tick, INTERVAL_MS);
   document.body.classList.toggle('stale', typeof overview === 'string');
   if (typeof overview === 'string') {
-    resultsAreStale = true;
     showVerdict({ level: 'failure', title: 'The outbox cannot be read', detail: overview });
   } else {
     for (const show of [showHealth, plotCharts, showFailures, showRelays]) show(overview);
@@ -27,16 +26,11 @@ async function refresh() {
 }
 
 function tick() {
-  if (resultsAreStale) void refreshResults();
-  resultsAreStale = false;
+  followResults();
   void refresh();
 }
 
-changes.addEventListener('change', () => {
-  tick();
-  // Once more, when the relay has had time to act on it.
-  resultsAreStale = true;
-});
+changes.addEventListener('change', () => Promise.all([refresh(), refreshResults()]));
 document.addEventListener('visibilitychange', () => document.hidden || tick());
 
 void refresh();

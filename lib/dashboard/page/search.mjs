@@ -14,6 +14,7 @@ const field = (id) => /** @type {HTMLInputElement} */ (byId(id));
 /** @type {Query} */
 let current = {};
 let latest = 0;
+let isPinned = false;
 
 /** @param {{ by?: string, term?: string, state?: string }} search */
 export function searchFor({ by = 'aggregateId', term = '', state = '' }) {
@@ -23,6 +24,12 @@ export function searchFor({ by = 'aggregateId', term = '', state = '' }) {
 }
 
 export const refreshResults = () => load(current);
+
+/** Keeps the list live, unless that would cost a long search, undo its paging or move a row that is being aimed at. */
+export function followResults() {
+  const isInUse = byId('results').matches(':hover, :focus-within') || document.querySelector('dialog[open]');
+  if (!isPinned && !isInUse) void refreshResults();
+}
 
 async function submit() {
   const [by, term, state] = [field('by').value, field('term').value.trim(), field('state').value];
@@ -38,11 +45,12 @@ async function submit() {
 /** @type {(query: Query, earlier?: Entry[], after?: string) => Promise<void>} */
 async function load(query, earlier = [], after = undefined) {
   const [turn, results] = [++latest, byId('results')];
-  current = query;
-  results.ariaBusy = 'true';
+  if (query !== current || after) results.ariaBusy = 'true';
+  [current, isPinned] = [query, true];
   const page = await read('events', { ...query, after }).catch(messageOf);
   if (turn !== latest) return;
   results.ariaBusy = null;
+  isPinned = Boolean(query.deep || after);
   if (typeof page === 'string') return fill(results, el('p', 'empty', page));
 
   const { next, scanLimit } = page;
