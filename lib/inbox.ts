@@ -6,7 +6,19 @@ import type { OutboxError } from './errors';
 import type { AnyEvents, EventMap } from './event';
 import { type Message, messageFromWire, type WireMessage } from './message';
 import type { Owner } from './owner';
-import { boolean, integer, object, oneOf, oneOrMany, optional, parse, shortText, text, withDefault } from './shape';
+import {
+  boolean,
+  integer,
+  narrowing,
+  object,
+  oneOf,
+  oneOrMany,
+  optional,
+  parse,
+  shortText,
+  text,
+  withDefault,
+} from './shape';
 import { explainWriteError } from './sql-errors';
 import { report } from './warnings';
 
@@ -65,7 +77,10 @@ const listOptions = object(
   { ...filter, limit: withDefault(integer(1, 10_000), 100), after: optional(shortText) },
   misplaced,
 );
-const actionOptions = object({ ...filter, dryRun: withDefault(boolean, false) }, misplaced);
+const actionOptions = narrowing(
+  object({ ...filter, dryRun: withDefault(boolean, false) }, misplaced),
+  Object.keys(filter),
+);
 
 /** The receiving side's records: which messages have been handled, and the dead letters. It is `outbox.inbox`. */
 export class Inbox<Events extends EventMap = AnyEvents> {

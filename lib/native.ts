@@ -40,7 +40,7 @@ interface Addon {
     database: NativeDatabase,
     relay: NativeRelay,
     config: string,
-    handle: (call: string) => Promise<string>,
+    handle: (call: string) => Promise<string> | undefined,
     notify: (message: string) => void,
   ) => NativeConsumer;
   Session: new (config: string) => NativeSession;

@@ -11,6 +11,7 @@ import {
   instant,
   integer,
   Misfit,
+  narrowing,
   object,
   oneOf,
   oneOrMany,
@@ -157,7 +158,7 @@ export const listOptions = object({
   after: optional(shortText),
   scanLimit: optional(integer(1)),
 });
-export const actionOptions = object(action);
+export const actionOptions = narrowing(object(action), Object.keys(filter));
 
 const retryFields = object({
   ...action,
@@ -168,7 +169,10 @@ const retryFields = object({
 });
 
 export const retryOptions: Check<Pick<ActionOptions, 'onProgress'>> = (value, path) => {
-  const { payload, payloadJson, headers, destination, ...selection } = retryFields(value, path);
+  const { payload, payloadJson, headers, destination, ...selection } = narrowing(retryFields, Object.keys(filter))(
+    value,
+    path,
+  );
   const body =
     payload === undefined && payloadJson === undefined ? undefined : storePayload(payload, payloadJson, path);
   if (body === undefined && headers === undefined && destination === undefined) return selection;

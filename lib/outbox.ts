@@ -6,6 +6,7 @@ import type { ConsumerOptions } from './consumer/options';
 import type { Session, SessionOptions } from './consumer/session';
 import type { FailureGroup, Finding, RelayReport } from './diagnosis';
 import { enqueueInto } from './enqueue';
+import { OutboxError } from './errors';
 import type { AnyEvents, EventMap, NewEvent } from './event';
 import { Inbox } from './inbox';
 import { lazy } from './lazy';
@@ -136,7 +137,17 @@ export class Outbox<Events extends EventMap = AnyEvents> {
   /** Makes a relay for this table. It does nothing until `start` or `drain`. */
   relay(options: RelayOptions<Events> = {}): Relay {
     const relay = new lazy.Relay(this.#owner, options);
-    if (typeof options.source !== 'object') this.#owner.sink = options.sink ?? { type: 'rabbitmq' };
+    if (typeof options.source === 'object') return relay;
+    const sink = options.sink ?? { type: 'rabbitmq' };
+    const spelt = (each: unknown) => JSON.stringify(parse(lazy.sink, each, 'options.sink'));
+    if (Array.from(this.#owner.assumedSinks.values()).some((assumed) => spelt(assumed) !== spelt(sink))) {
+      const advice = 'Make the relay before you start the consumer, or give the consumer the same sink.';
+      throw new OutboxError(
+        'INVALID_OPTION',
+        `A running consumer sends this table's events to another sink. ${advice}`,
+      );
+    }
+    this.#owner.sink = sink;
     return relay;
   }
 
@@ -243,7 +254,9 @@ export class Outbox<Events extends EventMap = AnyEvents> {
   async #act(operation: string, check: Check<Pick<ActionOptions, 'onProgress'>>, options: unknown): Promise<number> {
     const { onProgress, ...input } = parse(check, options ?? {}, 'filter');
     const database = this.#owner.database();
-    const timer = onProgress && setInterval(() => onProgress(database.progress()), 200);
+    // A display that fails must not end the process in the middle of an action.
+    const showProgress = async () => onProgress?.(database.progress());
+    const timer = onProgress && setInterval(() => showProgress().catch(() => {}), 200);
     const count = await this.#owner.call<number>(operation, input).finally(() => clearInterval(timer));
     announceCommit(this.#owner.table, true);
     return count;

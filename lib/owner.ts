@@ -13,6 +13,8 @@ interface Stoppable {
 export class Owner {
   /** The sink of the last relay that was made. A table has one sink, so a consumer without its own takes this. */
   sink: unknown;
+  /** The sinks that running consumers without one of their own have taken. */
+  readonly assumedSinks = new Map<object, unknown>();
   private ownPool: Pool | undefined;
   private native: NativeDatabase | undefined;
   private readonly running = new Set<Stoppable>();

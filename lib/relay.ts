@@ -8,6 +8,7 @@ import { relayOptions, type StartOptions, type StopOptions, startOptions, stopOp
 import { parse } from './shape';
 import { type HandlerRequest, HandlerRunner } from './sinks/handler';
 import { report } from './warnings';
+import { weakly } from './weak';
 
 /** What a relay or a consumer knows of itself. */
 export interface Health {
@@ -50,6 +51,7 @@ export class Relay extends EventEmitter<{ warning: [warning: OutboxError] }> {
   readonly #lifecycle: Lifecycle;
   readonly #source: ReturnType<typeof relayOptions>['source'];
   readonly #handler: HandlerRunner | undefined;
+  readonly #warn: (warning: OutboxError) => void;
 
   /**
    * With `warn`, it is a part of something else, which hears its warnings and stops it.
@@ -67,12 +69,8 @@ export class Relay extends EventEmitter<{ warning: [warning: OutboxError] }> {
     if (config.sink.type === 'handler') {
       this.#handler = new HandlerRunner(config.sink, (results) => this.native.answer(JSON.stringify(results)));
     }
-    const notify = (text: string) => {
-      const notification: Notification = JSON.parse(text);
-      if ('publish' in notification) for (const each of notification.publish) void this.#handler?.run(each);
-      else if (warn) warn(errorFromWire(notification.warning));
-      else report(errorFromWire(notification.warning), this.rawListeners('warning'), logger ?? owner.logger);
-    };
+    this.#warn = warn ?? ((warning) => report(warning, this.rawListeners('warning'), logger ?? owner.logger));
+    const notify = weakly(this, Relay.#receive);
     this.native = immediate(
       () => new (addon().Relay)(owner.database(), JSON.stringify({ ...config, identity }), notify),
     );
@@ -132,5 +130,11 @@ export class Relay extends EventEmitter<{ warning: [warning: OutboxError] }> {
   /** Answers at once, from memory. */
   health(): Health {
     return JSON.parse(this.native.health());
+  }
+
+  static #receive(relay: Relay, text: string): void {
+    const notification: Notification = JSON.parse(text);
+    if ('warning' in notification) relay.#warn(errorFromWire(notification.warning));
+    else for (const each of notification.publish) void relay.#handler?.run(each);
   }
 }

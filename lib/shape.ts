@@ -54,6 +54,18 @@ export function object<Fields extends Record<string, Check<unknown>>>(
   };
 }
 
+/**
+ * For the filter of an action. A field that is there without a value is most likely a variable that was never set,
+ * and ignoring it would widen the action.
+ */
+export function narrowing<T>(check: Check<T>, names: string[]): Check<T> {
+  return (value, path) => {
+    const unset = isRecord(value) && names.find((name) => name in value && (value[name] ?? null) === null);
+    if (unset) throw new Misfit(`${path}.${unset} has no value. Give it one, or leave it out to match any.`);
+    return check(value, path);
+  };
+}
+
 function suggest(name: string, known: string[]): string {
   const letters = (word: string) => word.toLowerCase().replace(/[^a-z]/g, '');
   const meant = known.find((field) => [letters(name), `${letters(name)}ms`].includes(letters(field)));

@@ -1,8 +1,10 @@
 import type { Pool, PoolClient } from 'pg';
+import type { PgClient } from './adapters/pg';
 import { transactionEnded } from './adapters/transaction';
 import { enqueueInto } from './enqueue';
 import { type Cause, causes } from './enqueue/cause';
 import type { AnyEvents, EventMap, NewEvent } from './event';
+import { endedByWork, lend } from './lent-client';
 import { explainSqlError, transactionAborted } from './sql-errors';
 import type { Table } from './table';
 
@@ -16,7 +18,7 @@ export interface Enqueue<Events extends EventMap = AnyEvents> {
 
 /** An open transaction. Neither field may be used after it has ended. */
 export interface Transaction<Events extends EventMap = AnyEvents, Client = PoolClient> {
-  /** For your own statements. Do not commit, roll back or release it. */
+  /** For your own statements. It refuses COMMIT and ROLLBACK, and everything once the transaction has ended. */
   client: Client;
   enqueue: Enqueue<Events>;
 }
@@ -42,21 +44,23 @@ export class PoolTransaction {
     const client = await this.pool.connect().catch(explained);
     // A pool stops listening to a client that it has lent out, and an unheard 'error' would end the process.
     this.client = client.on('error', this.onError);
-    if (cause) causes.set(client, cause);
 
-    // Once the client is back in the pool it may be in somebody else's transaction.
     let open = true;
+    const lent = lend(client, () => open && !this.severed);
+    if (cause) causes.set(lent, cause);
     const enqueue = async (input: unknown) => {
       if (!open || this.severed) throw transactionEnded();
-      return enqueueInto(this.table, client, input);
+      return enqueueInto(this.table, lent, input);
     };
     const step = (sql: string) =>
       this.severed ? Promise.reject(transactionEnded()) : client.query(sql).catch(explained);
 
     try {
       const begun = [await step(begin)].flat().at(-1);
-      const result = await work({ client, enqueue: enqueue as Enqueue }, begun?.rowCount ?? 0);
+      const result = await work({ client: lent, enqueue: enqueue as Enqueue }, begun?.rowCount ?? 0);
       open = false;
+      // A script can end the transaction without beginning with the word.
+      if (isIdle(client)) throw endedByWork();
       // The COMMIT of a transaction in which a statement failed succeeds, as a ROLLBACK.
       if ((await step('COMMIT')).command !== 'COMMIT') throw transactionAborted();
       return result;
@@ -79,7 +83,6 @@ export class PoolTransaction {
     const { client } = this;
     this.client = undefined;
     if (!client) return;
-    causes.delete(client);
     if (!destroy) client.off('error', this.onError);
     client.release(destroy);
   }
@@ -89,4 +92,5 @@ export class PoolTransaction {
   };
 }
 
+const isIdle = (client: PgClient) => client.readyForQuery && client.getTransactionStatus?.() === 'I';
 const explained = (error: unknown) => Promise.reject(explainSqlError(error));

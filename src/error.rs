@@ -89,7 +89,7 @@ impl Code {
                 (Outage, "The table's rows are being sent again; those that were deleted meanwhile cannot be.")
             }
             Self::RowsNotSent => (Outage, "They are not sent. To send them, start with source.backfill: true."),
-            Self::QueueMissing => (Setup, "Declare it, or give from.bindings to have it declared."),
+            Self::QueueMissing => (Setup, "Check its name; to have it declared, give declare: true or bindings."),
             Self::PermanentError | Self::Unsendable | Self::MissingId | Self::Crashed => (Dead, ""),
             Self::MessageDead => (Dead, "See outbox.inbox.list(), and use its retry or discard."),
             Self::EventDead => (Dead, "Use outbox.retry({ id }), which can also change it, or outbox.discard({ id })."),

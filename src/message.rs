@@ -50,9 +50,13 @@ impl Message {
 
     /// Tells it from other messages without asking the user's code for its id, since that code may be what crashes.
     pub fn fingerprint(&self, queue: &str) -> Vec<u8> {
-        let Event { id, destination, body, .. } = &*self.event;
-        let destination = destination.as_deref().unwrap_or_default();
-        digest([queue.as_bytes(), id.as_bytes(), destination.as_bytes(), body.bytes()]).into()
+        let Event { id, kind, aggregate_type, aggregate_id, destination, correlation_id, body, headers, .. } =
+            &*self.event;
+        // The broker adds headers such as x-delivery-count as it hands a message out again.
+        let counters = ["x-delivery-count", "x-acquired-count", "x-death"];
+        let headers: Vec<_> = headers.iter().filter(|(name, _)| !counters.contains(&name.as_str())).collect();
+        let fields = (id, kind, aggregate_type, aggregate_id, destination, correlation_id, headers, &self.position);
+        digest([queue.as_bytes(), &serde_json::to_vec(&fields).unwrap_or_default(), body.bytes()]).into()
     }
 
     pub fn with_id(&self, id: String) -> Self {

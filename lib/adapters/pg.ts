@@ -29,12 +29,12 @@ class Watch {
   }
 }
 
-const watches = new WeakMap<PgClient, Watch>();
+const watches = new WeakMap<EventEmitter, Watch>();
 
 export function adaptPg(client: PgClient): Adapter {
   const query = async (sql: string, values: string[]) => (await client.query(sql, values)).rows;
-  const watch = watches.get(client) ?? new Watch(client);
-  watches.set(client, watch);
+  const watch = watches.get(client.connection) ?? new Watch(client);
+  watches.set(client.connection, watch);
   // While statements are under way, one of them may be a BEGIN or a COMMIT, and the last status says nothing.
   const status = client.readyForQuery ? watch.status : null;
   if (status === 'I') throw notInTransaction('This client has no open transaction');

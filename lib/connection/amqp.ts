@@ -1,7 +1,7 @@
 // AMQP addresses, read as amqplib reads them.
 
 import { unescape as decode } from 'node:querystring';
-import { type Check, expected, isRecord, Misfit, oneOrMany, optional } from '../shape';
+import { type Check, expected, integer, isRecord, Misfit, object, oneOrMany, optional, text } from '../shape';
 import { type TlsOptions, type TlsSettings, tlsOptions, tlsSettings } from './tls';
 
 /** amqplib's object form of a URL. */
@@ -37,12 +37,32 @@ export interface AmqpNode {
   tls?: TlsSettings;
 }
 
+const part = optional(text(65_536, { allowEmpty: true }));
+const numeric = optional((value, path) => integer(0)(typeof value === 'string' ? Number(value) : value, path));
+const addressFields = object(
+  {
+    protocol: part,
+    hostname: part,
+    port: numeric,
+    username: part,
+    password: part,
+    vhost: part,
+    heartbeat: numeric,
+    frameMax: numeric,
+    channelMax: numeric,
+    locale: part,
+  },
+  { host: 'It is called hostname.', user: 'It is called username.', pass: 'It is called password.' },
+);
+
 const address: Check<AmqpAddress> = (value, path) => {
-  if (isRecord(value) && !(value instanceof URL)) return value;
+  if (isRecord(value) && !(value instanceof URL)) return addressFields(value, path);
   const what = 'a URL such as amqp://user:password@host:5672/vhost (in the password, write # / ? as %23 %2F %3F)';
   if (!URL.canParse(String(value))) expected(what, value, path);
   const url = new URL(String(value));
   const anonymous = url.username === '' && url.password === '';
+  // An unescaped # / or ? in the password makes the user's name parse as the host.
+  if (anonymous && (url.pathname + url.search + url.hash).includes('@')) expected(what, value, path);
   return {
     protocol: url.protocol.slice(0, -1),
     hostname: url.hostname.replace(/^\[|\]$/g, ''),

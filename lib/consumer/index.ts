@@ -8,6 +8,7 @@ import { type Health, Relay } from '../relay';
 import { type StopOptions, stopOptions } from '../relay-options';
 import { parse } from '../shape';
 import { report } from '../warnings';
+import { weakly } from '../weak';
 import { type Call, Handling, type Setup } from './handling';
 import { consumerOptions } from './options';
 
@@ -18,63 +19,39 @@ const RELAY = { intervalMs: 1000 };
 export class Consumer extends EventEmitter<{ warning: [warning: OutboxError] }> {
   readonly #owner: Owner;
   readonly #lifecycle: Lifecycle;
-  readonly #native: NativeConsumer;
-  readonly #relay: Relay;
-  /** A consumer with no sink may only ever receive, so its relay starts when there is first something to send. */
-  readonly #hasSink: boolean;
+  readonly #options: ReturnType<typeof consumerOptions>;
+  readonly #setup: Setup;
   readonly #running = new Set<Handling>();
+  #parts: { native: NativeConsumer; relay: Relay; sink: unknown };
   #receiving = false;
 
   /** @internal */
   constructor(owner: Owner, options: unknown) {
     super();
-    const { from, transaction, handler, messageId, timeoutMs, sink, relay, logger, ...rules } = parse(
-      consumerOptions,
-      options,
-      'options',
-    );
-    const warn = (warning: OutboxError) => report(warning, this.rawListeners('warning'), logger ?? owner.logger);
-    this.#owner = owner;
-    this.#lifecycle = new Lifecycle(owner, this);
-    this.#hasSink = sink !== undefined;
-    this.#relay = new Relay(owner, { ...relay, sink: sink ?? owner.sink ?? from.defaultSink }, warn);
-
-    const pool = owner.pool();
-    const concurrency = rules.concurrency ?? Math.min(Math.max(1, Math.floor(pool.options.max / 2)), 1000);
-    const prefetch = rules.prefetch ?? Math.min(Math.max(250, concurrency * 10), 65_535);
-    const identity = { name: from.name, host: '', sink: '', streams: false };
-    const config = {
-      ...rules,
-      concurrency,
-      prefetch,
-      identity,
-      name: from.name,
-      from: { ...from, defaultSink: undefined },
-    };
+    this.#options = parse(consumerOptions, options, 'options');
+    const { from, transaction, handler, messageId, timeoutMs } = this.#options;
     // Two topics may use the same ids for different messages.
     const queueOf: Setup['queueOf'] = ({ destination }) =>
       from.type === 'kafka' ? `${from.name}/${destination}` : from.name;
-    const setup = { pool, table: owner.table, from, transaction, handler, messageId, timeoutMs, queueOf };
-
-    const handle = (call: string) => this.#handle(setup, JSON.parse(call));
-    const notify = (text: string) => {
-      const notification: { warning: WireError } | { startRelay: null } = JSON.parse(text);
-      if ('warning' in notification) warn(errorFromWire(notification.warning));
-      else if (this.#receiving) this.#relay.startForOwner(RELAY).catch(warn);
-    };
-    this.#native = immediate(
-      () => new (addon().Consumer)(owner.database(), this.#relay.native, JSON.stringify(config), handle, notify),
-    );
+    this.#owner = owner;
+    this.#lifecycle = new Lifecycle(owner, this);
+    this.#setup = { pool: owner.pool(), table: owner.table, from, transaction, handler, messageId, timeoutMs, queueOf };
+    this.#parts = this.#assemble();
   }
 
   /** Starts consuming, and keeps the process alive until `stop`. It rejects and warns as {@link Relay.start} does. */
   async start(): Promise<void> {
     this.#owner.checkOpen();
-    const subscribe = () => onCommit(this.#owner.table, (changed) => changed && this.#native.wake());
+    const subscribe = () => onCommit(this.#owner.table, (changed) => changed && this.#parts.native.wake());
     return this.#lifecycle.start(subscribe, async () => {
+      // The outbox's relay may have been made after this consumer.
+      if (this.#parts.sink !== this.#sink()) this.#parts = this.#assemble();
+      const { native, relay, sink } = this.#parts;
       this.#receiving = true;
-      const sending = this.#hasSink ? this.#relay.startForOwner(RELAY) : undefined;
-      await Promise.all([sending, request((done) => this.#native.start(done))]).catch(async (error) => {
+      if (this.#options.sink === undefined) this.#owner.assumedSinks.set(this, sink);
+      // A consumer with no sink may only ever receive, so its relay starts when there is first something to send.
+      const sending = this.#options.sink === undefined ? undefined : relay.startForOwner(RELAY);
+      await Promise.all([sending, request((done) => native.start(done))]).catch(async (error) => {
         await this.#end(0);
         throw error;
       });
@@ -89,7 +66,7 @@ export class Consumer extends EventEmitter<{ warning: [warning: OutboxError] }> 
 
   /** Answers at once, from memory. `delivering` says whether messages can be handled and their events sent. */
   health(): Health {
-    const [own, relay]: [Health, Health] = [JSON.parse(this.#native.health()), this.#relay.health()];
+    const [own, relay]: [Health, Health] = [JSON.parse(this.#parts.native.health()), this.#parts.relay.health()];
     return own.delivering && relay.alive ? relay : own;
   }
 
@@ -100,17 +77,51 @@ export class Consumer extends EventEmitter<{ warning: [warning: OutboxError] }> 
 
   async #end(timeoutMs: number): Promise<void> {
     const deadline = Date.now() + timeoutMs;
-    await request((done) => this.#native.stop(timeoutMs, done));
+    await request((done) => this.#parts.native.stop(timeoutMs, done));
     this.#receiving = false;
+    this.#owner.assumedSinks.delete(this);
     for (const handling of this.#running) handling.abandon('the consumer stopped before it finished');
-    await this.#relay.stop({ timeoutMs: Math.min(Math.max(0, deadline - Date.now()), timeoutMs) });
+    await this.#parts.relay.stop({ timeoutMs: Math.min(Math.max(0, deadline - Date.now()), timeoutMs) });
   }
 
-  async #handle(setup: Setup, call: Call): Promise<string> {
-    const handling = new Handling(setup, call);
-    this.#running.add(handling);
+  #sink(): unknown {
+    return this.#options.sink ?? this.#owner.sink ?? this.#options.from.defaultSink;
+  }
+
+  #assemble() {
+    const { from, relay: relayOptions, ordering, maxAttempts, onDead, retryDelayMs, maxRetryDelayMs } = this.#options;
+    const concurrency =
+      this.#options.concurrency ?? Math.min(Math.max(1, Math.floor(this.#setup.pool.options.max / 2)), 1000);
+    const config = JSON.stringify({
+      ...{ ordering, maxAttempts, onDead, retryDelayMs, maxRetryDelayMs, concurrency },
+      prefetch: this.#options.prefetch ?? Math.min(Math.max(250, concurrency * 10), 65_535),
+      name: from.name,
+      identity: { name: from.name, host: '', sink: '', streams: false },
+      from: { ...from, defaultSink: undefined },
+    });
+    const sink = this.#sink();
+    const relay = new Relay(this.#owner, { ...relayOptions, sink }, this.#warn);
+    const [handle, notify] = [weakly(this, Consumer.#handle), weakly(this, Consumer.#receive)];
+    const native = immediate(
+      () => new (addon().Consumer)(this.#owner.database(), relay.native, config, handle, notify),
+    );
+    return { native, relay, sink };
+  }
+
+  readonly #warn = (warning: OutboxError) =>
+    report(warning, this.rawListeners('warning'), this.#options.logger ?? this.#owner.logger);
+
+  static #receive(consumer: Consumer, text: string): void {
+    const notification: { warning: WireError } | { startRelay: null } = JSON.parse(text);
+    if ('warning' in notification) consumer.#warn(errorFromWire(notification.warning));
+    else if (consumer.#receiving) consumer.#parts.relay.startForOwner(RELAY).catch(consumer.#warn);
+  }
+
+  static async #handle(consumer: Consumer, call: string): Promise<string> {
+    const handling = new Handling(consumer.#setup, JSON.parse(call) as Call);
+    consumer.#running.add(handling);
     const answer = await handling.answer;
-    this.#running.delete(handling);
+    consumer.#running.delete(handling);
     return JSON.stringify(answer);
   }
 }

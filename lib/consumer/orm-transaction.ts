@@ -94,6 +94,10 @@ export class OrmTransaction {
     causes.set(identity, cause);
     try {
       return await Promise.race([run(), interrupted]);
+    } catch (error) {
+      // Other branches of the handler may still be running, and must not write after the rollback.
+      if (open) adapter.revoke?.();
+      throw error;
     } finally {
       open = false;
       this.interrupt = undefined;

@@ -17,9 +17,9 @@ export interface SessionOptions {
 
 const sessionOptions = object({
   via: (value, path) => {
-    const { nodes, controlQueue } = tagged({ rabbitmq: rabbitMqSource })(value, path);
+    const { nodes, queue, controlQueue } = tagged({ rabbitmq: rabbitMqSource })(value, path);
     if (!controlQueue) throw new Misfit(`${path}.sessions is false, so that consumer would send nothing.`);
-    return { nodes, controlQueue };
+    return { nodes, queue, controlQueue };
   },
 });
 

@@ -150,7 +150,7 @@ impl Action {
                 let json = body.as_ref().map(|body| body.json.clone());
                 let bytes = body.as_ref().and_then(|body| BASE64_STANDARD.decode(body.body.as_ref()?).ok());
                 let content_type = body.as_ref().and_then(|body| body.content_type.clone());
-                let sql = format!("{} WHERE {rows}", include_str!("retry.sql"));
+                let sql = format!("{} WHERE {rows} AND NOT in_flight", include_str!("retry.sql"));
                 connection
                     .execute(&sql, &[&ids, &json, &bytes, &content_type, headers, set_destination, destination])
                     .await

@@ -6,6 +6,7 @@ UPDATE {outbox} SET
   deliver_at = NULL,
   parked = false,
   retry_at = NULL,
+  in_flight = false,
   attempts = 0,
   error_code = NULL,
   error_message = NULL

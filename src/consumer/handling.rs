@@ -41,6 +41,15 @@ pub enum Answer {
     Outage { error: String, in_handler: bool },
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum History {
+    New,
+    /// Its handler may have been started before.
+    Redelivered,
+    /// It is a letter. It waits between attempts in the table, where an operator can discard it.
+    Stored,
+}
+
 pub enum Fate {
     /// `outgoing` names its events, if it may have any.
     Done {
@@ -55,14 +64,17 @@ pub async fn handle(
     context: &Context,
     message: &Message,
     mut attempts: u32,
-    redelivered: bool,
+    history: History,
     revoked: &CancellationToken,
 ) -> Option<Fate> {
     let (began, rules, mut outages, mut cut_off) = (Instant::now(), &context.config.rules, 0, 0);
     loop {
         let call = Call { message: message.clone(), attempt: attempts + 1 };
-        let answer =
-            if redelivered { run_watched(context, call, revoked).await? } else { run(context, call, revoked).await? };
+        let answer = if history != History::New {
+            run_watched(context, call, revoked).await?
+        } else {
+            run(context, call, revoked).await?
+        };
 
         let alone_in_failing = matches!(answer, Ok(Answer::Outage { in_handler: true, .. }))
             && upkeep::ping(&context.database).await.is_ok();
@@ -95,7 +107,7 @@ pub async fn handle(
         attempts += 1;
         context.monitor.record_message(&message.event, message_id.as_deref(), &verdict);
         let (delay, holds) = match verdict {
-            Verdict::Retry { after, .. } if began.elapsed() + after < MAX_HOLD => {
+            Verdict::Retry { after, .. } if history != History::Stored && began.elapsed() + after < MAX_HOLD => {
                 revoked.run_until_cancelled(sleep(after)).await?;
                 continue;
             }
@@ -127,16 +139,14 @@ async fn run(context: &Context, call: Call, revoked: &CancellationToken) -> Opti
 /// Runs a message that may have killed a process before, and leaves a record that survives if it does so again.
 async fn run_watched(context: &Context, call: Call, revoked: &CancellationToken) -> Option<Result<Answer>> {
     let (database, fingerprint) = (&context.database, &call.message.fingerprint(&context.config.name));
+    let _watched = revoked.run_until_cancelled(Watched::begin(context, fingerprint)).await?;
     let crashed = context.insist(revoked, || crashes::count(database, fingerprint)).await?;
     let slots = context.slots.acquire_many(if crashed > 0 { context.config.concurrency } else { 1 });
     let _slots = revoked.run_until_cancelled(slots).await?;
 
     let answer = if crashed < MAX_CRASHES {
         context.insist(revoked, || crashes::begin_run(database, fingerprint)).await?;
-        context.watched.lock().insert(fingerprint.clone());
-        let answer = (context.host.handle)(call).await;
-        context.watched.lock().remove(fingerprint);
-        answer
+        (context.host.handle)(call).await
     } else {
         Err(Error::new(Code::Crashed, format!("the process ended {crashed} times while its handler ran")))
     };
@@ -147,4 +157,22 @@ async fn run_watched(context: &Context, call: Call, revoked: &CancellationToken)
         .insist(revoked, || crashes::end_runs(database, vec![fingerprint.clone()], for_good))
         .map(|_| Some(answer))
         .await
+}
+
+/// Two copies of a message take turns, or each would take the other's record for a crash.
+struct Watched<'a>(&'a Context, &'a [u8]);
+
+impl<'a> Watched<'a> {
+    async fn begin(context: &'a Context, fingerprint: &'a [u8]) -> Self {
+        while !context.watched.lock().insert(fingerprint.into()) {
+            sleep(Duration::from_millis(10)).await;
+        }
+        Self(context, fingerprint)
+    }
+}
+
+impl Drop for Watched<'_> {
+    fn drop(&mut self) {
+        self.0.watched.lock().remove(self.1);
+    }
 }

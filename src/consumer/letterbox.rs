@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::context::Context;
-use super::handling::{Fate, handle};
+use super::handling::{Fate, History, handle};
 use crate::inbox::letters::{self, LEASE, Letter};
 use crate::inbox::{self, crashes};
 
@@ -33,7 +33,7 @@ pub async fn keep_handling(context: Arc<Context>) {
             let room = if context.stopping.is_cancelled() {
                 0
             } else {
-                usize::from(config.prefetch).saturating_sub(running.len())
+                (2 * config.concurrency as usize).saturating_sub(running.len())
             };
             letters::lease_due(&context.database, &config.name, running, room.min(config.concurrency as usize))
         };
@@ -51,7 +51,7 @@ pub async fn keep_handling(context: Arc<Context>) {
 }
 
 async fn see_through(context: Arc<Context>, letter: Letter, lease: Running) -> Option<()> {
-    let keep = match handle(&context, &letter.message, letter.attempts, true, &context.stopping).await? {
+    let keep = match handle(&context, &letter.message, letter.attempts, History::Stored, &context.stopping).await? {
         Fate::Keep(keep) => Some(keep),
         Fate::Done { outgoing, .. } => {
             // No broker waits for an acknowledgement. If we crash now, the next start finds the events.

@@ -91,9 +91,9 @@ impl Consumer {
                     "The consumer stopped at its time-out, with messages unfinished",
                 ));
             }
-            context.abandon.cancel();
             // Being cut off by a stop is no crash.
-            let cut_off: Vec<_> = context.watched.lock().drain().collect();
+            let cut_off: Vec<_> = context.watched.lock().iter().cloned().collect();
+            context.abandon.cancel();
             if !cut_off.is_empty() {
                 let _ = timeout(Duration::from_millis(250), crashes::end_runs(&context.database, cut_off, false)).await;
             }

@@ -8,7 +8,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::context::{Context, OUTAGE};
-use super::handling::{Fate, handle};
+use super::handling::{Fate, History, handle};
 use super::session::SESSION;
 use super::turns::{Turn, Turns};
 use crate::config::Ordering;
@@ -134,13 +134,31 @@ async fn see_through(context: Arc<Context>, delivery: Delivery, mut turn: Turn, 
             holds: context.config.rules.ordering == Ordering::Aggregate,
             ..Keep::default()
         }),
-        false => handle(&context, &message, 0, delivery.redelivered, &revoked).await?,
+        false => {
+            handle(
+                &context,
+                &message,
+                0,
+                if delivery.redelivered { History::Redelivered } else { History::New },
+                &revoked,
+            )
+            .await?
+        }
     };
     match fate {
         Fate::Done { new, outgoing } => {
-            drop(turn);
+            drop((turn, message));
             if let Some(origin) = outgoing {
-                context.flusher.flush(origin, false).await;
+                // A stop revokes it too, but then the acknowledgement still counts.
+                let lost = revoked.cancelled().then(|()| async {
+                    if context.stopping.is_cancelled() {
+                        std::future::pending().await
+                    }
+                });
+                tokio::select! {
+                    () = context.flusher.flush(origin, false) => {}
+                    () = lost => return None,
+                }
             }
             ack.ack(new).await;
         }

@@ -27,6 +27,8 @@ const DEADLINE: Duration = Duration::from_secs(5);
 #[serde(rename_all = "camelCase")]
 pub struct Config {
     nodes: Vec<Node>,
+    /// The consumer's. If it is missing, its name is probably misspelt, and nobody would read the control queue.
+    queue: Queue,
     control_queue: Queue,
 }
 
@@ -36,8 +38,8 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(Config { nodes, control_queue }: Config) -> Result<Self> {
-        let sink = Arc::new(RabbitMq::new(rabbitmq::Config::to_queue(nodes, control_queue))?);
+    pub fn new(Config { nodes, queue, control_queue }: Config) -> Result<Self> {
+        let sink = Arc::new(RabbitMq::new(rabbitmq::Config::to_queue(nodes, control_queue, queue))?);
         Ok(Self { room: Arc::new(Semaphore::new(sink.capacity())), sink })
     }
 

@@ -5,8 +5,6 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicI32;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -24,6 +22,8 @@ use super::{Ack, Arrival, Delivery, Inlet, Subscription};
 use crate::error::{Code, Error, Result, printable};
 use crate::kafka::{Contact, Settings, record, refused_setting};
 
+/// A larger message counts as several towards `prefetch`, which so bounds bytes too.
+const BYTES_PER_MESSAGE: usize = 256 << 10;
 const POLL: Duration = Duration::from_millis(50);
 /// Pausing throws away what librdkafka has fetched, so a full consumer first waits this long for room.
 const PAUSE_AFTER: Duration = Duration::from_secs(1);
@@ -46,6 +46,9 @@ struct Partition {
     offsets: Offsets,
     /// What is safe to store and has not been stored.
     resume_at: Option<i64>,
+    /// Kafka does not mark redeliveries. But the last owner had no more than `prefetch` messages unfinished, so after
+    /// that many new ones the rest cannot have been started before.
+    doubtful: u16,
     revoked: CancellationToken,
 }
 
@@ -63,14 +66,12 @@ struct Group {
 struct Shared {
     unfinished: Mutex<usize>,
     room: Condvar,
-    /// Kafka does not mark redeliveries. But the last owner had no more than `prefetch` messages unfinished, so after
-    /// that many new ones the rest cannot have been started before.
-    doubtful: AtomicI32,
 }
 
 struct Receipt {
     partition: Arc<Mutex<Partition>>,
     offset: i64,
+    weight: usize,
     shared: Arc<Shared>,
 }
 
@@ -171,22 +172,28 @@ impl Group {
     }
 
     fn deliver(&self, record: &BorrowedMessage<'_>) {
-        let new = || Partition { offsets: Offsets::default(), resume_at: None, revoked: self.revoked.child_token() };
+        let new = || Partition {
+            offsets: Offsets::default(),
+            resume_at: None,
+            doubtful: self.prefetch,
+            revoked: self.revoked.child_token(),
+        };
         let key = (record.topic().to_owned(), record.partition());
         let partition = self.partitions.lock().entry(key).or_insert_with(|| Arc::new(Mutex::new(new()))).clone();
-        let revoked = {
+        let (revoked, redelivered) = {
             let mut partition = partition.lock();
             partition.offsets.received(record.offset());
-            partition.revoked.clone()
+            (partition.revoked.clone(), partition.doubtful > 0)
         };
-        *self.shared.unfinished.lock() += 1;
+        let weight = 1 + record.payload_len() / BYTES_PER_MESSAGE;
+        *self.shared.unfinished.lock() += weight;
         self.tell(Arrival::Delivery(Delivery {
             message: record::message(record),
             control: false,
-            redelivered: self.shared.doubtful.load(Relaxed) > 0,
+            redelivered,
             deliveries: 0,
             revoked,
-            ack: Box::new(Receipt { partition, offset: record.offset(), shared: self.shared.clone() }),
+            ack: Box::new(Receipt { partition, offset: record.offset(), weight, shared: self.shared.clone() }),
         }));
     }
 
@@ -211,7 +218,16 @@ impl ClientContext for Group {
             Some(Kafka::UnknownTopicOrPartition | Kafka::UnknownTopic | Kafka::TopicAuthorizationFailed) => {
                 Code::TopicUnavailable
             }
-            Some(Kafka::GroupAuthorizationFailed) => Code::BrokerRefused,
+            Some(Kafka::InconsistentGroupProtocol) => {
+                let what = "The Kafka group has members with another partition.assignment.strategy. Stop them, or use another groupId";
+                return self.tell(Arrival::Trouble(Error::new(Code::BrokerUnavailable, what)));
+            }
+            Some(
+                Kafka::GroupAuthorizationFailed
+                | Kafka::InvalidGroupId
+                | Kafka::InvalidSessionTimeout
+                | Kafka::GroupMaxSizeReached,
+            ) => Code::BrokerRefused,
             _ => return self.contact.note(&error, reason),
         };
         self.tell(Arrival::Trouble(Error::caused(
@@ -227,10 +243,7 @@ impl ConsumerContext for Group {
         self.store_offsets(consumer);
         let mut partitions = self.partitions.lock();
         match rebalance {
-            Rebalance::Assign(assigned) if assigned.count() > 0 => {
-                self.shared.doubtful.store(self.prefetch.into(), Relaxed);
-                self.tell(Arrival::Recovered);
-            }
+            Rebalance::Assign(assigned) if assigned.count() > 0 => self.tell(Arrival::Recovered),
             Rebalance::Assign(_) => {}
             Rebalance::Revoke(revoked) => {
                 // A partition that comes back must not come back paused.
@@ -266,14 +279,14 @@ impl Ack for Receipt {
     async fn ack(self: Box<Self>, new: bool) {
         let mut partition = self.partition.lock();
         partition.resume_at = partition.offsets.finished(self.offset).or(partition.resume_at);
-        let _ = self.shared.doubtful.fetch_update(Relaxed, Relaxed, |left| (new && left > 0).then(|| left - 1));
+        partition.doubtful = partition.doubtful.saturating_sub(new.into());
     }
 }
 
 /// Acknowledged or given up, the message makes room for another.
 impl Drop for Receipt {
     fn drop(&mut self) {
-        *self.shared.unfinished.lock() -= 1;
+        *self.shared.unfinished.lock() -= self.weight;
         self.shared.room.notify_one();
     }
 }

@@ -46,7 +46,7 @@ pub fn steps(start: Start) -> Vec<Step> {
             Script(include_str!("migrations/001_inbox.sql")),
             Script(include_str!("migrations/001_relays.sql")),
             Index { suffix: "relay_ready", definition: "(({lane}), seq) WHERE {ready}" },
-            Index { suffix: "relay_parked", definition: "({key}, seq) WHERE {parked}" },
+            Index { suffix: "relay_parked", definition: "({key}, retry_at, seq) WHERE {parked}" },
             Index { suffix: "relay_failed", definition: "(retry_at) WHERE {failed}" },
             Index { suffix: "relay_later", definition: "(deliver_at, seq) WHERE {scheduled}" },
             Index { suffix: "relay_sent", definition: "(processed_at) WHERE processed_at IS NOT NULL" },

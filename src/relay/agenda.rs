@@ -12,6 +12,8 @@ use crate::source::polling::upkeep::Survey;
 
 /// How soon a change that another process made (a retry, a resume, a scheduled event) is noticed.
 const SURVEY_INTERVAL: Duration = Duration::from_secs(1);
+/// Lets passes in between the batches of a burst of scheduled events.
+const SURVEY_GAP: Duration = Duration::from_millis(2);
 const OUTAGE: Backoff = Backoff::from_millis(50, 1000);
 const CONTENTION: Backoff = Backoff::from_millis(2, 200);
 
@@ -202,7 +204,8 @@ impl Agenda {
         }
         self.paused = survey.paused;
         self.retry_at = survey.next_retry.filter(|_| !survey.paused).map(|wait| now + wait);
-        self.survey_at = Some(now + survey.next_scheduled.map_or(SURVEY_INTERVAL, |wait| wait.min(SURVEY_INTERVAL)));
+        self.survey_at =
+            Some(now + survey.next_scheduled.map_or(SURVEY_INTERVAL, |wait| wait.clamp(SURVEY_GAP, SURVEY_INTERVAL)));
         if survey.next_retry.is_none() {
             self.pace.nothing_is_failing();
         }

@@ -1,6 +1,7 @@
 //! One pass: sends a claim's events, and settles them.
 
 use std::collections::HashMap;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -50,7 +51,9 @@ pub async fn pass(run: &Run, errand: Errand, mut claim: Claim) -> Result<Report>
         .filter_map(|(row, chained, outcome)| Some((row, judge(&run.rules, row.event.attempts, chained, outcome)?)))
         .chain(claim.behind.iter().map(|row| (row, Verdict::Wait)))
         .collect();
-    settle(&claim.connection, &verdicts, claim.delete_delivered).await?;
+    // A row that a foreign key refers to cannot be deleted, and failing on it would send its whole batch for ever.
+    let settled = settle(&claim.connection, &verdicts, claim.delete_delivered && !run.keeps_rows.load(Relaxed)).await;
+    settled.inspect_err(|error| _ = run.keeps_rows.fetch_or(error.has_state("23503"), Relaxed))?;
     run.stragglers.forget(&receipts);
     run.monitor.settlements.send_replace(());
 

@@ -57,6 +57,8 @@ pub struct Run {
     pub scanner: Mutex<Scanner>,
     pub stragglers: Arc<Stragglers>,
     pub alarm: Alarm,
+    /// Deleting on confirm has failed on a foreign key, so rows are only marked.
+    pub keeps_rows: AtomicBool,
     /// Of a streamed table.
     pub progress: watch::Sender<Progress>,
     pub stopping: CancellationToken,
@@ -90,6 +92,7 @@ impl Run {
             scanner: Mutex::default(),
             stragglers: Arc::default(),
             alarm: Alarm::default(),
+            keeps_rows: AtomicBool::new(false),
             stopping: ended.child_token(),
             ended,
             deliveries: TaskTracker::new(),

@@ -17,10 +17,12 @@ ALTER TABLE {outbox}
   ADD COLUMN first_seq bigint,
   -- Of a scheduled or replayed event: when it joined the order.
   ADD COLUMN queued_at timestamptz,
-  -- In its aggregate's waiting line. Only the first of a line has a retry_at.
+  -- In its aggregate's waiting line. Only the head of a line has a retry_at.
   ADD COLUMN parked boolean NOT NULL DEFAULT false,
   -- The next attempt; infinity means dead.
   ADD COLUMN retry_at timestamptz,
+  -- The retry_at is the end of a lease: a relay is waiting for the broker's answer.
+  ADD COLUMN in_flight boolean NOT NULL DEFAULT false,
   ADD COLUMN attempts integer NOT NULL DEFAULT 0,
   ADD COLUMN error_code text,
   ADD COLUMN error_message text;

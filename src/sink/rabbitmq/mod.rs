@@ -33,9 +33,9 @@ pub struct Config {
     routing_key: Address,
     unroutable: Unroutable,
     format: Format,
-    /// Declared on each connection, if it is missing.
+    /// Checked, or declared, on each connection.
     #[serde(skip)]
-    queue: Option<Queue>,
+    queues: Vec<Queue>,
 }
 
 impl Config {
@@ -47,7 +47,7 @@ impl Config {
         Ok((self.exchange, exists?))
     }
 
-    pub fn to_queue(nodes: Vec<Node>, queue: Queue) -> Self {
+    pub fn to_queue(nodes: Vec<Node>, queue: Queue, beside: Queue) -> Self {
         let routing_key = Address::fixed(queue.name.clone());
         Self {
             nodes,
@@ -55,7 +55,7 @@ impl Config {
             routing_key,
             unroutable: Unroutable::Retry,
             format: Format::Plain,
-            queue: Some(queue),
+            queues: vec![beside, queue],
         }
     }
 }
@@ -103,8 +103,8 @@ impl RabbitMq {
         self.publisher.lock().take();
         let link = self.cluster.connect().await?;
         link.ensure_exchange(&self.exchange).await.map_err(|error| amqp::explain(&link.name, &error))?;
-        if let Some(queue) = &self.config.queue {
-            link.ensure_queue(queue).await.map_err(|error| amqp::explain(&link.name, &error))?;
+        for queue in &self.config.queues {
+            link.ensure_queue(queue).await.map_err(|error| amqp::explain_setup(&link.name, &error))?;
         }
         let publisher = Arc::new(Publisher { link, idle: Mutex::default(), proven_bytes: AtomicUsize::new(1024) });
         Ok(self.publisher.lock().insert(publisher).clone())

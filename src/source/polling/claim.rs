@@ -77,11 +77,11 @@ impl Claim {
 
         // A head that has failed will most likely fail again, so its line is not worth reading yet.
         let hopeful = page.rows.iter().filter(|head| head.parked && head.event.attempts == 0);
-        let (keys, places): (Vec<i64>, Vec<i64>) = hopeful.map(|head| (head.key, head.seq)).unzip();
+        let keys: Vec<i64> = hopeful.map(|head| head.key).collect();
         let each = (limit - heads as i64).checked_div(keys.len() as i64).unwrap_or(0);
         if each > 0 {
             let push = |row| page.push(Stored::decode(&row));
-            connection.for_each(include_str!("read_lines.sql"), &[&keys, &places, &each], push).await?;
+            connection.for_each(include_str!("read_lines.sql"), &[&keys, &each], push).await?;
         }
         let wanted = locked.get::<_, Vec<i32>>(0).into_iter().collect();
         Ok(Some(Self::new(connection, &locked, wanted, page)))
@@ -158,6 +158,10 @@ impl Scanner {
             claim.untried = tried.iter().copied().skip_while(|&lane| lane != last).collect::<Lanes>() & claim.contended;
             claim.contended -= claim.untried;
             self.next_lane = last + 1;
+        }
+        // The first lanes may use up the pass's memory, so the others must come first too.
+        if let Some(&first) = taken.first().filter(|_| claim.untried.is_empty()) {
+            self.next_lane = first + 1;
         }
         let mut counts = [0; crate::postgres::LANES];
         claim.page.rows.iter().chain(&claim.behind).for_each(|row| counts[row.lane() as usize] += 1);

@@ -1,4 +1,6 @@
--- For each aggregate in $1, the next $3 events of its waiting line after its head ($2).
+-- For each aggregate in $1, the first $2 events behind the head of its waiting line.
 SELECT {event}
-FROM unnest($1, $2) AS head (aggregate, place),
-LATERAL (SELECT * FROM {outbox} WHERE {parked} AND {key} = head.aggregate AND seq > head.place ORDER BY seq LIMIT $3) AS event
+FROM unnest($1) AS aggregate,
+LATERAL (
+  SELECT * FROM {outbox} WHERE {parked} AND {key} = aggregate AND retry_at IS NULL ORDER BY retry_at, seq LIMIT $2
+) AS event
