@@ -357,7 +357,7 @@ export interface Enqueue<Events extends EventMap = AnyEvents> {
 }
 /** An open transaction. Neither field may be used after it has ended. */
 export interface Transaction<Events extends EventMap = AnyEvents, Client = PoolClient> {
-	/** For your own statements. Do not commit, roll back or release it. */
+	/** For your own statements. It refuses COMMIT and ROLLBACK, and everything once the transaction has ended. */
 	client: Client;
 	enqueue: Enqueue<Events>;
 }

@@ -75,7 +75,7 @@ interface Enqueue<Events extends EventMap = AnyEvents> {
 	(events: readonly NewEvent<Events>[]): Promise<string[]>;
 }
 interface Transaction<Events extends EventMap = AnyEvents, Client = PoolClient> {
-	/** For your own statements. Do not commit, roll back or release it. */
+	/** For your own statements. It refuses COMMIT and ROLLBACK, and everything once the transaction has ended. */
 	client: Client;
 	enqueue: Enqueue<Events>;
 }

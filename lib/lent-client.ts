@@ -26,5 +26,9 @@ export function lend(client: PoolClient, isOpen: () => boolean): PoolClient {
     return typeof callback === 'function' ? process.nextTick(callback, refusal) : Promise.reject(refusal);
   };
   const own: Record<PropertyKey, unknown> = { __proto__: null, query, release: () => {} };
-  return new Proxy(client, { get: (target, name) => own[name] ?? Reflect.get(target, name) });
+  return new Proxy(client, {
+    get: (target, name) => own[name] ?? Reflect.get(target, name),
+    // A wrapper that somebody puts around `query` ends with the loan.
+    set: (target, name, value) => Reflect.set(name in own ? own : target, name, value),
+  });
 }

@@ -55,7 +55,9 @@ impl Message {
         // The broker adds headers such as x-delivery-count as it hands a message out again.
         let counters = ["x-delivery-count", "x-acquired-count", "x-death"];
         let headers: Vec<_> = headers.iter().filter(|(name, _)| !counters.contains(&name.as_str())).collect();
-        let fields = (id, kind, aggregate_type, aggregate_id, destination, correlation_id, headers, &self.position);
+        // A producer that sends a message twice gives it two positions.
+        let position = self.position.as_ref().filter(|_| id.is_empty());
+        let fields = (id, kind, aggregate_type, aggregate_id, destination, correlation_id, headers, position);
         digest([queue.as_bytes(), &serde_json::to_vec(&fields).unwrap_or_default(), body.bytes()]).into()
     }
 

@@ -34,6 +34,8 @@ describe('status()', { concurrency: true }, () => {
       oldestPendingAgeMs: 0,
       paused: false,
       retentionMs: 7 * 24 * HOUR_MS,
+      inboxRetentionMs: 7 * 24 * HOUR_MS,
+      inbox: { dead: 0, retrying: 0, waiting: 0 },
     });
   });
 
@@ -62,7 +64,7 @@ describe('list()', { concurrency: 3 }, () => {
     assert.deepEqual(
       listed.map((event) => [nameOf(event), event.state, event.attempts, event.error?.code]),
       [
-        ['dead:1', 'dead', 1, 'UNSENDABLE'],
+        ['dead:1', 'dead', 1, 'PERMANENT_ERROR'],
         ['dead:2', 'waiting', 0, undefined],
         ['retrying:1', 'retrying', 1, 'HANDLER_FAILED'],
         ['retrying:2', 'waiting', 0, undefined],

@@ -94,7 +94,7 @@ describe('retry() and discard()', { concurrency: 4 }, () => {
     for (const [action, options, message] of [
       ['retry', { aggregateId: 'a' }, /an id or a state/],
       ['discard', {}, /an id or a state/],
-      ['discard', { state: 'delivered' }, /applies only/],
+      ['discard', { state: 'delivered' }, /applies to/],
       ['replay', {}, /needs a filter/],
       ['retry', { state: 'dead', payload: {} }, /one dead event/],
       ['retry', { id: ids[1], payload: {} }, /Only a dead event/],

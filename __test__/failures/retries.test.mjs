@@ -89,7 +89,7 @@ describe('an event that fails', { concurrency: 4 }, () => {
     assert.deepEqual(await relay({ sink }).drain(), { delivered: 40, failed: 1, remaining: 0 });
     assert.deepEqual(only('a', calls), ['a:1']);
     const [{ error }] = await outbox.list({ state: 'dead' });
-    assert.equal(error.code, 'UNSENDABLE');
+    assert.equal(error.code, 'PERMANENT_ERROR');
     assert.match(error.message, /no such customer/);
   });
 

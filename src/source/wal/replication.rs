@@ -19,7 +19,7 @@ use crate::net::silence;
 use crate::postgres::rows::unix_ms;
 use crate::postgres::{Login, Server, Stream, identifier};
 
-const SESSION: [(&str, &str); 10] = [
+const SESSION: [(&str, &str); 9] = [
     ("replication", "database"),
     ("client_encoding", "UTF8"),
     ("bytea_output", "hex"),
@@ -30,7 +30,6 @@ const SESSION: [(&str, &str); 10] = [
     ("row_security", "off"),
     // These free the slot of a relay that is frozen. The last also makes a busy server show a sign of life every 10 s.
     ("idle_in_transaction_session_timeout", "20s"),
-    ("tcp_user_timeout", "20s"),
     ("wal_sender_timeout", "20s"),
 ];
 const WRITE_DEADLINE: Duration = Duration::from_secs(10);

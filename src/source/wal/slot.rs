@@ -64,6 +64,8 @@ pub async fn open(database: &Database, source: &Streamed, memory: Memory) -> Res
         connection
             .execute(&format!("CREATE_REPLICATION_SLOT {temporary} TEMPORARY LOGICAL pgoutput USE_SNAPSHOT"))
             .await?;
+        // For a relay that is frozen in the middle of a result. A stream would trip it by not reading while it is full.
+        connection.execute("SET LOCAL tcp_user_timeout = '20s'").await?;
     } else {
         if facts.held.is_none() {
             connection.execute(&facts.create_slot()).await?;
