@@ -9,13 +9,13 @@ import { parseArgs } from 'node:util';
 import { startPostgres } from './harness/test-support.mjs';
 
 // This folder has a package.json of its own, so the package is looked up from the root.
-const require = createRequire(new URL('../package.json', import.meta.url));
+const load = createRequire(new URL('../package.json', import.meta.url));
 /** @type {typeof import('../index.js')} */
-const { createOutbox } = require('pg-outbox-relay');
+const { createOutbox } = load('pg-outbox-relay');
 /** @type {typeof import('../dashboard.js')} */
-const { createDashboard } = require('pg-outbox-relay/dashboard');
+const { createDashboard } = load('pg-outbox-relay/dashboard');
 /** @type {typeof import('pg')} */
-const { Pool } = require('pg');
+const { Pool } = load('pg');
 
 const BATCH = 500_000;
 const { values } = parseArgs({

@@ -43,7 +43,7 @@ describe('the command', { concurrency: 3 }, () => {
   });
 
   test("no control character of users' text reaches the terminal", async (t) => {
-    const nasty = 'a\x1b[2J\x07\r\x9b\u202e\x7f,{"z';
+    const nasty = 'a\x1b[2J\x07\r\x9b\u202e\x7f,{"z\\';
     const fields = { reason: nasty, type: nasty, correlationId: nasty, headers: { nasty } };
     const payload = { currency: 'EUX', [nasty]: [nasty, {}, []] };
     const { launch, dead } = await stuckOrder(t, { ...fields, payloadJson: JSON.stringify(payload) });
@@ -111,7 +111,7 @@ describe('the command', { concurrency: 3 }, () => {
   test('migrate --check fails until the printed SQL or migrate has run', async (t) => {
     const { url, sql } = await emptyDatabase(t);
     const { run, refused } = commandOn(t, url);
-    await refused(['migrate', '--check'], /migrate/, 1);
+    await refused(['migrate', '--check'], /`pg-outbox-relay migrate`/, 1);
     await sql(await run('migrate', '--sql'));
     await run('migrate', '--check');
     await run('migrate', '--table', 'other');
@@ -131,7 +131,8 @@ describe('the command', { concurrency: 3 }, () => {
     const { url, refused } = await operated(t);
     const wrong = Object.assign(new URL(url), { password: 'not-the-password' }).href;
     assert.doesNotMatch(await refused(['status', '--database-url', wrong], /DATABASE_REFUSED/, 1), /not-the-password/);
-    await refused(['show', 'nonsense'], /UUID/, 2);
+    await refused(['show', 'nonsense'], /The id must be a UUID/, 2);
+    await refused(['list', '--from', 'yesterday'], /--from must be a time ago/, 2);
     await refused(['stats'], /Did you mean status/, 2);
   });
 

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { after, test } from 'node:test';
-import { defer, openOutbox } from '../support/fixture.mjs';
+import { defer, event, openOutbox } from '../support/fixture.mjs';
 import { startProxy } from '../support/proxy.mjs';
 import { spread } from '../support/scripted.mjs';
 import { until } from '../support/until.mjs';
@@ -74,6 +74,19 @@ test('markup in an event is shown as text, on a narrow screen too, and a read-on
   assert.deepEqual(faults, []);
 });
 
+test('the list follows the table, and the banner counts only those that wait behind the dead', async (t) => {
+  const { outbox, sql, commit } = await stuckOrder(t);
+  const { sees } = await open(t, await mounted(t, outbox));
+  await sees('OrderChanged');
+  await sql(`INSERT INTO outbox (aggregate_type, aggregate_id, type, payload, parked, attempts, error_code, retry_at)
+    VALUES ('Order', 'b', 'Slow', '{}', true, 1, 'HANDLER_FAILED', now() + interval '1 hour'),
+      ('Order', 'b', 'Next', '{}', true, 0, NULL, NULL)`);
+  await commit(event('c', 1, { type: 'JustWritten' }));
+  await sees('JustWritten');
+  await sees('HANDLER_FAILED');
+  await sees('1 event is dead, with 2 waiting behind.');
+});
+
 test('discard asks first', async (t) => {
   const { outbox, deliveries } = await stuckOrder(t);
   const { page, press } = await open(t, await mounted(t, outbox));
@@ -84,6 +97,20 @@ test('discard asks first', async (t) => {
     await press(answer, page.locator('#question'));
   }
   await deliveries(2);
+});
+
+test('the outbox can be paused and resumed, and a group retried after its count is shown', async (t) => {
+  const { outbox, reaches } = await stuckOrder(t);
+  const { page, press, sees } = await open(t, await mounted(t, outbox));
+  await press('Pause');
+  await press('Pause', page.locator('#question'));
+  await reaches({ paused: true });
+  await press('Retry all');
+  await sees('Retry 1 event?');
+  await press('Retry', page.locator('#question'));
+  await reaches({ dead: 0 });
+  await press('Resume');
+  await reaches({ paused: false });
 });
 
 test('a dead letter can be found and retried', async (t) => {

@@ -37,7 +37,10 @@ export function readConfig(path: string | undefined): Config {
   // A pretty error quotes the line, which may hold a password.
   const document = parseDocument(source, { lineCounter, prettyErrors: false, logLevel: 'silent' });
   const [problem] = [...document.errors, ...document.warnings];
-  if (problem) misuse(`${path}, line ${lineCounter.linePos(problem.pos[0]).line}: ${problem.message}.`);
+  if (problem) {
+    const { line } = lineCounter.linePos(problem.pos[0]);
+    misuse(`${path}, line ${line}, is not YAML or JSON: ${problem.message}. Use plain spaces, and # for comments.`);
+  }
   if (document.contents === null) misuse(`${path} is empty.`);
 
   const config = parse(fields, document.toJS(), 'config');

@@ -4,6 +4,7 @@ import { type Command, Option } from 'commander';
 import { createOutbox, type Outbox } from '../outbox';
 import { type Config, readConfig } from './config';
 import { note, oneLine } from './terminal';
+import { inCommandTerms } from './wording';
 
 interface TableFlags {
   config?: string;
@@ -28,7 +29,7 @@ export function setting(flags: string, description: string, variable?: string): 
   return option.env(name);
 }
 
-export const log = (line: string) => note(`${new Date().toISOString()} ${oneLine(line)}`);
+export const log = (line: string) => note(`${new Date().toISOString()} ${oneLine(inCommandTerms(line))}`);
 
 /** Completes a command: `work` gets an outbox, which is closed after it. */
 export function onOutbox<Flags>(command: Command, work: (context: Context<Flags>) => Promise<void>): void {

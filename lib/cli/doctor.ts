@@ -2,6 +2,7 @@ import type { Command } from 'commander';
 import { onOutbox } from './context';
 import { sinkFrom, withSinkFlags } from './sink-flags';
 import { oneLine, paint, print, printJson } from './terminal';
+import { inCommandTerms } from './wording';
 
 const [LEVEL_WIDTH, CHECK_WIDTH] = [9, 12];
 
@@ -17,7 +18,7 @@ export function addDoctorCommand(program: Command): void {
     if (flags.json) return printJson(findings);
     for (const { level, check, message, remedy } of findings) {
       print(`${paint(level, level.padEnd(LEVEL_WIDTH))}${check.padEnd(CHECK_WIDTH)}${oneLine(message)}`);
-      if (remedy) print(`${' '.repeat(LEVEL_WIDTH + CHECK_WIDTH)}→ ${oneLine(remedy)}`);
+      if (remedy) print(`${' '.repeat(LEVEL_WIDTH + CHECK_WIDTH)}→ ${oneLine(inCommandTerms(remedy))}`);
     }
   });
 }

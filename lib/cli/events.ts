@@ -65,7 +65,7 @@ function toJson({ payload, ...fields }: Entry): string {
 
 function toRow({ id, state, type, aggregateType, aggregateId, createdAt, error }: Entry): string[] {
   const age = formatDuration(Math.max(0, Date.now() - createdAt.getTime()));
-  const why = error ? clip(`${error.code}: ${error.message}`, 60) : '';
+  const why = error && state !== 'delivered' ? clip(`${error.code}: ${error.message}`, 60) : '';
   return [id, state, clip(type, 40), clip(`${aggregateType} ${aggregateId}`, 50), age, why];
 }
 

@@ -10,6 +10,7 @@ import { addRelayCommand } from './relay';
 import { addStatusCommand } from './status';
 import { addTableCommands } from './table';
 import { note, oneLine } from './terminal';
+import { inCommandTerms } from './wording';
 
 const [FAILED, MISUSED] = [1, 2];
 
@@ -34,7 +35,7 @@ function fail(error: unknown): void {
     return;
   }
   const code = error instanceof OutboxError ? error.code : undefined;
-  note(`error: ${oneLine(messageOf(error))}${code ? ` (${code})` : ''}`);
+  note(`error: ${oneLine(inCommandTerms(messageOf(error)))}${code ? ` (${code})` : ''}`);
   process.exitCode = code?.startsWith('INVALID_') ? MISUSED : FAILED;
 }
 
