@@ -8,6 +8,8 @@ import { enqueue, enqueueMany } from './scenarios/enqueue.mjs';
 import { failing } from './scenarios/failing.mjs';
 import { latency } from './scenarios/latency.mjs';
 import { oneTransaction } from './scenarios/one-transaction.mjs';
+import { outage } from './scenarios/outage.mjs';
+import { actions, table } from './scenarios/table.mjs';
 
 /** @type {Record<string, import('./harness/rounds.mjs').Scenario>} */
 const scenarios = {
@@ -16,6 +18,9 @@ const scenarios = {
   enqueue,
   'enqueue-many': enqueueMany,
   failing,
+  table,
+  actions,
+  outage,
   'one-transaction': oneTransaction,
   consumer,
   session,

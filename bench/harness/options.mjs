@@ -7,6 +7,7 @@ const DEFAULT_BROKER = 'rabbitmq';
 
 const DEFAULTS = {
   backlog: 200_000,
+  delivered: 5_000_000,
   aggregates: 10_000,
   payloadBytes: 250,
   queue: 'classic',
@@ -25,13 +26,14 @@ const DEFAULTS = {
 /** @type {Record<keyof Settings, string>} */
 const MEANINGS = {
   backlog: 'events to drain',
+  delivered: 'delivered rows beside the backlog, in table',
   aggregates: 'aggregates that the events take turns among',
   payloadBytes: 'size of a message body',
   queue: 'classic or quorum, on RabbitMQ',
   relays: 'relay processes that share a drain',
   delayMs: 'delay that a proxy adds each way, to both servers',
   blockedMs: 'time in every 50 ms that the event loop spins during a drain',
-  capSeconds: 'cut a drain short after this long',
+  capSeconds: 'cut a drain short after this long; the length of an outage',
   rate: 'events a second in latency',
   seconds: 'measured time in latency and enqueue, after the warm-up',
   writers: 'concurrent transactions in enqueue',

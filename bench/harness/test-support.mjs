@@ -1,15 +1,15 @@
 // The tests' throwaway servers and proxy. They carry no types, so they are typed here, and imported by a computed
 // path that the type checker does not follow.
 
-/** @typedef {{ url: string, stop(): Promise<unknown> }} Server */
+/** @typedef {{ url: string, start(): Promise<unknown>, stop(): Promise<unknown> }} Server */
 
 /** @param {string} path */
 const load = (path) => import(`../../__test__/support/${path}.mjs`);
 
-/** @type {() => Promise<Server>} */
+/** @type {() => Promise<Server & { crash(): Promise<unknown> }>} */
 export const startPostgres = async () => (await load('servers/postgres')).startPostgres();
 
-/** @type {() => Promise<Server>} */
+/** @type {() => Promise<Server & { kill(): Promise<unknown> }>} */
 export const startRabbitMq = async () => (await load('servers/rabbitmq')).startRabbitMq();
 
 /** @type {(options: object) => Promise<{ brokers: string, version: string, stop(): Promise<unknown> }>} */

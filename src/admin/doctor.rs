@@ -80,7 +80,7 @@ async fn backlog(database: &Database) -> Result<Vec<Finding>> {
     }
     if status.inbox.dead > 0 {
         let message =
-            format!("{} received messages are dead, with {} behind them", status.inbox.dead, status.inbox.waiting);
+            format!("Dead received messages: {}, with {} waiting behind", status.inbox.dead, status.inbox.waiting);
         findings.push(bad(
             "inbox",
             Level::Failure,
@@ -92,8 +92,7 @@ async fn backlog(database: &Database) -> Result<Vec<Finding>> {
 }
 
 fn flow(status: &Status, relays: &[serde_json::Value]) -> Finding {
-    let backlog =
-        format!("{} events are pending, the oldest for {} s", status.pending, status.oldest_pending_age_ms / 1000);
+    let backlog = format!("Pending: {}, the oldest for {} s", status.pending, status.oldest_pending_age_ms / 1000);
     let trouble =
         relays.iter().find_map(|relay| relay["reason"]["message"].as_str().map(|reason| (&relay["host"], reason)));
     match (relays.len(), status.pending, trouble) {
@@ -123,7 +122,7 @@ fn flow(status: &Status, relays: &[serde_json::Value]) -> Finding {
 fn stuck(group: &FailureGroup) -> Finding {
     let FailureGroup { state, events, waiting_behind, first_id, .. } = group;
     let (kind, why) = (printable(&group.r#type, 100), &group.message);
-    let message = format!("{events} of type {kind} {state}, with {waiting_behind} waiting behind: {why}");
+    let message = format!("{kind}: {events} {state}, with {waiting_behind} waiting behind, because {why}");
     let show = format!("See one with `pg-outbox-relay show {first_id}`");
     match (state.as_str(), group.code.as_str()) {
         ("dead", _) => bad("dead", Level::Failure, message, format!("{show}, then retry or discard it")),

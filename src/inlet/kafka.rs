@@ -41,6 +41,9 @@ pub struct Kafka {
     prefetch: u16,
 }
 
+/// Its topic and its number.
+type PartitionName = (String, i32);
+
 /// One partition, from its assignment to its revocation.
 struct Partition {
     offsets: Offsets,
@@ -53,7 +56,7 @@ struct Partition {
 }
 
 struct Group {
-    partitions: Mutex<HashMap<(String, i32), Arc<Mutex<Partition>>>>,
+    partitions: Mutex<HashMap<PartitionName, Arc<Mutex<Partition>>>>,
     shared: Arc<Shared>,
     topics: Vec<String>,
     prefetch: u16,
