@@ -41,7 +41,7 @@ export function addActionCommands(program: Command): void {
   const replay = add('replay', 'send delivered events again');
   onOutbox<Flags>(withFilterFlags(replay, ['delivered']), ({ outbox, flags, args }) => {
     const filter = filterFrom(flags, args);
-    if (Object.values(filter).every((value) => value === undefined)) {
+    if (Object.keys(filter).length === 0) {
       misuse('Say which events, as with --from 2h or --type. For all of them, give --state delivered.');
     }
     const run: Change['run'] = (options) => outbox.replay({ ...filter, ...options });

@@ -1,5 +1,6 @@
 import { type Command, Option } from 'commander';
 import type { EventFilter } from '../operations';
+import { overlay } from './config';
 import { misuse, moment } from './values';
 
 export interface FilterFlags extends Omit<EventFilter, 'id'> {
@@ -25,9 +26,10 @@ export function withFilterFlags(command: Command, states: string[]): Command {
     .option('--to <time>', 'created before', moment);
 }
 
-/** Fit for the outbox and for its inbox, which each check it. */
+/** Fit for the outbox and for its inbox, which each check it, and refuse a field that has no value. */
 export function filterFrom(flags: FilterFlags, ids: string[]): object {
   const { state, type, aggregateType, aggregateId, from, to, queue } = flags;
   if (flags.inbox && (from || to)) misuse('--from and --to do not apply to --inbox.');
-  return { id: ids.length > 0 ? ids : undefined, state, type, aggregateType, aggregateId, from, to, queue };
+  const id = ids.length > 0 ? ids : undefined;
+  return overlay({}, { id, state, type, aggregateType, aggregateId, from, to, queue });
 }
