@@ -137,3 +137,17 @@ test('an aggregate id may be a string, a number or a bigint', async (t) => {
   const stored = await sql('SELECT aggregate_id AS id FROM outbox ORDER BY seq');
   assert.deepEqual(idsOf(stored), ['007', '0', '-7', '18446744073709551616']);
 });
+
+test('enqueue goes on after DISCARD ALL has dropped its prepared statement', async (t) => {
+  const { pool, outbox } = await migratedOutbox(t);
+  const client = await pool.connect();
+  defer(t, () => client.release());
+  for (const round of [1, 2]) {
+    await client.query('BEGIN');
+    for (const n of [1, 2, 3]) await outbox.enqueue(client, event(round, n));
+    await client.query('COMMIT');
+    assert.equal((await client.query('SELECT FROM pg_prepared_statements')).rowCount, 1);
+    await client.query('DISCARD ALL');
+  }
+  assert.equal((await outbox.status()).pending, 6);
+});

@@ -28,24 +28,21 @@ export const keyText: Check<string> = (value, path) => {
   return expected('a string', value, path);
 };
 
+/** Claims the queue `$1` and the id `$2`, where `condition` holds. */
+export function claimText(table: Table, condition = 'true'): string {
+  return `INSERT INTO ${table.companion('_inbox')} (queue, message_id) SELECT $1::text, $2::text WHERE ${condition}
+    ON CONFLICT DO NOTHING`;
+}
+
 export function claimStatement(table: Table, { queue, messageId }: InboxKey): Statement {
   return {
-    sql: (condition) => `${insert(table)} SELECT $1::text, $2::text WHERE ${condition ?? 'true'} ${IF_NEW} RETURNING 1`,
+    sql: (condition) => `${claimText(table, condition)} RETURNING 1`,
     values: [queue, messageId],
     returnsRows: true,
   };
-}
-
-/** The same without parameters, so that it can share a round trip with BEGIN. */
-export function claimScript(table: Table, { queue, messageId }: InboxKey): string {
-  return `${insert(table)} VALUES (${literal(queue)}, ${literal(messageId)}) ${IF_NEW}`;
 }
 
 export function claimedQuery(table: Table, { queue, messageId }: InboxKey): { text: string; values: string[] } {
   const text = `SELECT 1 FROM ${table.companion('_inbox')} WHERE queue = $1 AND message_id = $2`;
   return { text, values: [queue, messageId] };
 }
-
-const IF_NEW = 'ON CONFLICT DO NOTHING';
-const insert = (table: Table) => `INSERT INTO ${table.companion('_inbox')} (queue, message_id)`;
-const literal = (text: string) => `E'${text.replace(/['\\]/g, '$&$&')}'`;

@@ -129,9 +129,7 @@ export class Outbox<Events extends EventMap = AnyEvents> {
   /** Runs `work` in a transaction on the pool: commits when it resolves, and rolls back when it throws. */
   async transaction<T>(work: (transaction: Transaction<Events>) => T): Promise<Awaited<T>> {
     const run = parse(callback<(transaction: Transaction) => T>(), work, 'The argument of transaction()');
-    return new PoolTransaction(this.#owner.pool(), this.#owner.table).run('BEGIN', undefined, (transaction) =>
-      run(transaction),
-    );
+    return new PoolTransaction(this.#owner.pool(), this.#owner.table).run(undefined, (transaction) => run(transaction));
   }
 
   /** Makes a relay for this table. It does nothing until `start` or `drain`. */

@@ -1,5 +1,6 @@
 import type { Pool, PoolClient } from 'pg';
 import type { PgClient } from './adapters/pg';
+import { statementsOf } from './adapters/pg-statements';
 import { transactionEnded } from './adapters/transaction';
 import { enqueueInto } from './enqueue';
 import { type Cause, causes } from './enqueue/cause';
@@ -35,11 +36,11 @@ export class PoolTransaction {
     private readonly table: Table,
   ) {}
 
-  /** `begin` opens the transaction. `work` is told how many rows its last statement affected. */
+  /** `first` is an INSERT that shares a round trip with BEGIN. `work` is told how many rows it wrote. */
   async run<T>(
-    begin: string,
     cause: Cause | undefined,
     work: (transaction: Transaction, rows: number) => T,
+    first?: { text: string; values: string[] },
   ): Promise<Awaited<T>> {
     const client = await this.pool.connect().catch(explained);
     // A pool stops listening to a client that it has lent out, and an unheard 'error' would end the process.
@@ -56,8 +57,9 @@ export class PoolTransaction {
       this.severed ? Promise.reject(transactionEnded()) : client.query(sql).catch(explained);
 
     try {
-      const begun = [await step(begin)].flat().at(-1);
-      const result = await work({ client: lent, enqueue: enqueue as Enqueue }, begun?.rowCount ?? 0);
+      if (!first || this.severed) await step('BEGIN');
+      const wrote = first && (await statementsOf(client).beginWith(client, first.text, first.values).catch(explained));
+      const result = await work({ client: lent, enqueue: enqueue as Enqueue }, wrote ? 1 : 0);
       open = false;
       // A script can end the transaction without beginning with the word.
       if (isIdle(client)) throw endedByWork();

@@ -1,10 +1,12 @@
 import type { EventEmitter } from 'node:events';
 import type { ClientBase } from 'pg';
 import { transactionAborted } from '../sql-errors';
+import { statementsOf } from './pg-statements';
 import { type Adapter, notInTransaction } from './transaction';
 
 export type PgClient = Pick<ClientBase, 'query'> & {
   connection: EventEmitter;
+  processID?: number;
   readyForQuery?: boolean;
   getTransactionStatus?(): string | null;
 };
@@ -39,5 +41,12 @@ export function adaptPg(client: PgClient): Adapter {
   const status = client.readyForQuery ? watch.status : null;
   if (status === 'I') throw notInTransaction('This client has no open transaction');
   if (status === 'E') throw transactionAborted();
-  return { query, afterCommit: (callback) => watch.onceIdle(callback), isOpen: status === 'T', identity: client };
+  const insert = (sql: string, values: string[]) => statementsOf(client).insert(client, sql, values);
+  return {
+    query,
+    insert,
+    afterCommit: (callback) => watch.onceIdle(callback),
+    isOpen: status === 'T',
+    identity: client,
+  };
 }

@@ -22,6 +22,8 @@ export interface Adapter extends TransactionAdapter {
   readonly identity?: object;
   /** For a library that lets a handle write on after its rollback: makes sure that it cannot. */
   revoke?(): void;
+  /** A faster `query` for an INSERT of one row that returns nothing. */
+  insert?(sql: string, values: string[]): Promise<void>;
 }
 
 /** For an adapter that hands over to the one for the layer below it. */
@@ -32,6 +34,8 @@ export interface Statement {
   sql(condition?: string): string;
   values: string[];
   returnsRows?: boolean;
+  /** It writes one row and returns nothing. */
+  single?: boolean;
 }
 
 export function notInTransaction(what: string, cause?: unknown): OutboxError {
@@ -51,7 +55,8 @@ const MARK = "SELECT set_config('pg_outbox_relay.in_transaction', 'on', true)";
 const MARKED = "current_setting('pg_outbox_relay.in_transaction', true) = 'on'";
 
 /** Runs the statement if, and only if, it is inside a transaction. Resolves to the number of rows that it returned. */
-export async function write(transaction: Adapter, { sql, values, returnsRows }: Statement): Promise<number> {
+export async function write(transaction: Adapter, { sql, values, returnsRows, single }: Statement): Promise<number> {
+  if (transaction.isOpen && transaction.insert && single) return transaction.insert(sql(), values).then(() => 0);
   if (transaction.isOpen) return (await transaction.query(sql(), values)).length;
   // One row says that the transaction is open, and the statement's own follow it.
   const own = returnsRows ? 'UNION ALL SELECT 1 FROM written' : '';

@@ -1,7 +1,7 @@
 // One run of a consumer's handler: claim the message, call the handler and commit, all in one transaction.
 
 import type { Pool } from 'pg';
-import { claimScript, type InboxKey, keyPart, keyText } from '../claim';
+import { claimText, type InboxKey, keyPart, keyText } from '../claim';
 import type { Cause } from '../enqueue/cause';
 import { isPermanent, messageOf } from '../errors';
 import type { AnyEvents } from '../event';
@@ -93,11 +93,11 @@ export class Handling {
       });
       return { outcome: 'handled', outgoing: cause.enqueued ? key : undefined };
     };
-    const begin = timeOuts(setup.timeoutMs);
+    const setUp = timeOuts(setup.timeoutMs);
     const transact = () =>
       transaction instanceof PoolTransaction
-        ? transaction.run(`BEGIN; ${begin}; ${claimScript(setup.table, key)}`, cause, work)
-        : transaction.run(begin, cause, work);
+        ? transaction.run(cause, work, { text: claimText(setup.table, setUp), values: [key.queue, key.messageId] })
+        : transaction.run(`SELECT ${setUp}`, cause, work);
 
     if (!this.abandoned) this.span = startConsumerSpan(setup.from, message);
     return this.span ? this.span.run(transact) : transact();
@@ -112,13 +112,13 @@ export class Handling {
 }
 
 /**
- * These free the claim where closing the connection does not: when the process is frozen, and when the handler was
- * given up in the middle of a statement. A shorter statement_timeout of the app's own stays.
+ * Sets the time-outs that free the claim where closing the connection does not: when the process is frozen, and when
+ * the handler was given up in the middle of a statement. A shorter statement_timeout of the app's own stays.
  */
 function timeOuts(timeoutMs: number): string {
-  const own = "nullif(extract(epoch FROM current_setting('statement_timeout')::interval)::float8 * 1000, 0)";
-  return `SELECT set_config('idle_in_transaction_session_timeout', '${timeoutMs + 5000}', true),
-    set_config('statement_timeout', least(${own}, ${timeoutMs + 100})::text, true)`;
+  const own = "nullif(date_part('epoch', current_setting('statement_timeout')::interval) * 1000, 0)";
+  return `set_config('idle_in_transaction_session_timeout', '${timeoutMs + 5000}', true)
+    || set_config('statement_timeout', least(${own}, ${timeoutMs + 100})::text, true) <> ''`;
 }
 
 /** One that an event could not carry is not passed on. */

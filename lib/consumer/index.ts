@@ -1,4 +1,5 @@
 import { EventEmitter } from 'node:events';
+import { setImmediate } from 'node:timers/promises';
 import { onCommit } from '../commits';
 import type { OutboxError } from '../errors';
 import { Lifecycle } from '../lifecycle';
@@ -14,6 +15,16 @@ import { consumerOptions } from './options';
 
 /** This process's commits wake its relay, so polling is only for what a crash has left behind. */
 const RELAY = { intervalMs: 1000 };
+
+let turn: Promise<void> | undefined;
+
+/** Answers that come in one turn of the event loop wake the addon's thread once. */
+function endOfTurn(): Promise<void> {
+  turn ??= setImmediate().then(() => {
+    turn = undefined;
+  });
+  return turn;
+}
 
 /** Handles each message of a queue once, and sends what its handler enqueues. Get one from {@link Outbox.consumer}. */
 export class Consumer extends EventEmitter<{ warning: [warning: OutboxError] }> {
@@ -122,6 +133,7 @@ export class Consumer extends EventEmitter<{ warning: [warning: OutboxError] }> 
     consumer.#running.add(handling);
     const answer = await handling.answer;
     consumer.#running.delete(handling);
+    await endOfTurn();
     return JSON.stringify(answer);
   }
 }

@@ -54,7 +54,7 @@ export class Session<Events extends EventMap = AnyEvents> {
     const id = randomUUID();
     const cause: Cause = { table, key: { queue: '', messageId: id } };
 
-    const running = new PoolTransaction(this.#owner.pool(), table).run('BEGIN', cause, async (transaction) => {
+    const running = new PoolTransaction(this.#owner.pool(), table).run(cause, async (transaction) => {
       const result = await run(transaction);
       if (!cause.enqueued) return result;
       // The consumer knows from this lock whether the transaction is still open.

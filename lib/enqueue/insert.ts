@@ -41,6 +41,7 @@ export function insertStatement(table: string, rows: Row[]): Statement {
     return {
       sql: (condition) => (condition ? `${into} SELECT ${values} WHERE ${condition}` : `${into} VALUES (${values})`),
       values: [first.json, ...used.map(({ field }) => first[field] as string)],
+      single: true,
     };
   }
 

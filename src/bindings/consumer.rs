@@ -6,7 +6,9 @@ use napi_derive::napi;
 
 use super::database::Database;
 use super::relay::Relay;
-use super::{AsyncCallback, Done, Listener, Named, Notification, RUNTIME, ask, from_json, notifier, reply, to_json};
+use super::{
+    AsyncCallback, CONSUMER_RUNTIME, Done, Listener, Named, Notification, ask, from_json, notifier, reply, to_json,
+};
 use crate::consumer::{self, Host, session};
 use crate::monitor::Monitor;
 
@@ -39,7 +41,7 @@ impl Consumer {
 
     #[napi(catch_unwind)]
     pub fn start(&self, done: Done) {
-        let _runtime = RUNTIME.enter();
+        let _runtime = CONSUMER_RUNTIME.enter();
         reply(done, self.0.clone().start());
     }
 

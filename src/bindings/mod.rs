@@ -26,15 +26,19 @@ use crate::supervise::caught;
 use crate::warnings::Warning;
 
 /// Two threads keep any broker busy, and leave the other cores to the service.
-static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| runtime("outbox-relay", 2));
+/// A consumer does a little for each message, one at a time. A second thread would only be woken to find no work.
+static CONSUMER_RUNTIME: LazyLock<Runtime> = LazyLock::new(|| runtime("outbox-consumer", 1));
+
+fn runtime(name: &str, threads: usize) -> Runtime {
     let runtime = Builder::new_multi_thread()
-        .worker_threads(2)
+        .worker_threads(threads)
         .max_blocking_threads(4)
-        .thread_name("outbox-relay")
+        .thread_name(name)
         .enable_all()
         .build();
-    runtime.expect("the relay's threads could not be started")
-});
+    runtime.expect("the addon's threads could not be started")
+}
 
 /// Called once with a result. It keeps the event loop alive until then.
 type Done = ThreadsafeFunction<String, Unknown<'static>, String, Status, false>;
@@ -69,8 +73,9 @@ async fn ask<T: DeserializeOwned>(callback: Arc<AsyncCallback>, question: String
     from_json(&answer.await.map_err(|_| Error::new(Code::Closed, "The thread that owns this outbox has ended"))?)
 }
 
+/// Runs on the runtime that has been entered, and by default on the relays'.
 fn reply<T: Serialize>(done: Done, work: impl Future<Output = Result<T>> + Send + 'static) {
-    RUNTIME.spawn(async move {
+    tokio::runtime::Handle::try_current().unwrap_or_else(|_| RUNTIME.handle().clone()).spawn(async move {
         let answer = to_json(&caught(work).await.map_err(|error| Warning::from(&error)));
         done.call(answer, ThreadsafeFunctionCallMode::NonBlocking);
     });

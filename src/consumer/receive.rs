@@ -114,7 +114,7 @@ async fn see_through(context: Arc<Context>, delivery: Delivery, mut turn: Turn, 
     if delivery.control {
         let session = Origin { queue: SESSION.into(), message_id: letters::searchable(&message.event.id) };
         revoked.run_until_cancelled(context.flusher.flush(session, true)).await?;
-        ack.ack(true).await;
+        ack.ack(true);
         return Some(());
     }
 
@@ -124,7 +124,7 @@ async fn see_through(context: Arc<Context>, delivery: Delivery, mut turn: Turn, 
     }
     if held && context.insist(&revoked, || letters::store_behind(database, queue, &message)).await? {
         turn.end_as_letter();
-        ack.ack(true).await;
+        ack.ack(true);
         return Some(());
     }
 
@@ -160,13 +160,13 @@ async fn see_through(context: Arc<Context>, delivery: Delivery, mut turn: Turn, 
                     () = lost => return None,
                 }
             }
-            ack.ack(new).await;
+            ack.ack(new);
         }
         Fate::Keep(keep) => {
             context.insist(&revoked, || letters::store(database, queue, &message, &keep)).await?;
             turn.end_as_letter();
             context.letters_changed.notify_one();
-            ack.ack(true).await;
+            ack.ack(true);
         }
     }
     Some(())

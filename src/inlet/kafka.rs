@@ -277,9 +277,8 @@ impl Subscription for Consuming {
     }
 }
 
-#[async_trait]
 impl Ack for Receipt {
-    async fn ack(self: Box<Self>, new: bool) {
+    fn ack(self: Box<Self>, new: bool) {
         let mut partition = self.partition.lock();
         partition.resume_at = partition.offsets.finished(self.offset).or(partition.resume_at);
         partition.doubtful = partition.doubtful.saturating_sub(new.into());

@@ -63,8 +63,7 @@ pub struct Delivery {
     pub ack: Box<dyn Ack>,
 }
 
-#[async_trait]
 pub trait Ack: Send + Sync {
     /// `new` is false for a duplicate. An acknowledgement that is lost only leads to another of those.
-    async fn ack(self: Box<Self>, new: bool);
+    fn ack(self: Box<Self>, new: bool);
 }

@@ -2,13 +2,17 @@
 //! and so is never blocked.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
+use futures_util::future::join_all;
 use futures_util::stream::{BoxStream, StreamExt, select_all};
 use lapin::options::{BasicAckOptions, BasicConsumeOptions, BasicQosOptions, QueueBindOptions};
 use lapin::types::{AMQPValue, FieldTable};
 use lapin::{Acker, Channel};
+use parking_lot::Mutex;
 use serde::Deserialize;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{Ack, Arrival, Delivery, Inlet, Subscription};
@@ -17,6 +21,7 @@ use crate::error::{Code, Error, Result};
 
 /// A control message costs no memory to hold, and one whose session is still open must not hold up the others.
 const CONTROL_PREFETCH: u16 = 2000;
+const ACK_DELAY: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -50,6 +55,8 @@ struct Consuming {
     revoked: CancellationToken,
     notice: Option<Error>,
     format: Format,
+    prefetch: u16,
+    acks: Arc<Acks>,
 }
 
 impl RabbitMq {
@@ -106,6 +113,8 @@ impl Inlet for RabbitMq {
             revoked,
             notice: None,
             format: self.config.format,
+            prefetch: self.prefetch,
+            acks: Arc::default(),
         };
         if let Some(queue) = &self.config.control_queue {
             let control = async {
@@ -143,7 +152,11 @@ impl Subscription for Consuming {
             redelivered: delivery.redelivered,
             control,
             revoked: self.revoked.clone(),
-            ack: Box::new(delivery.acker),
+            ack: Box::new(Receipt {
+                acker: delivery.acker,
+                acks: self.acks.clone(),
+                most_waiting: usize::from(self.prefetch).div_ceil(4),
+            }),
             message: crate::message::Message {
                 event: Arc::new(self.format.unwrap(incoming::event(
                     delivery.routing_key.as_str(),
@@ -156,13 +169,50 @@ impl Subscription for Consuming {
     }
 
     async fn close(self: Box<Self>) {
+        let _ = timeout(Duration::from_millis(250), self.acks.send()).await;
         self.link.close().await;
     }
 }
 
-#[async_trait]
-impl Ack for Acker {
-    async fn ack(self: Box<Self>, _new: bool) {
-        let _ = Acker::ack(&self, BasicAckOptions::default()).await;
+/// Acknowledgements that wait to be sent together. Each write wakes lapin's thread and the broker, and the broker then
+/// sends as many messages together in turn.
+#[derive(Default)]
+struct Acks {
+    waiting: Mutex<Vec<Acker>>,
+    sending: tokio::sync::Mutex<()>,
+}
+
+impl Acks {
+    async fn send(&self) {
+        let _turn = self.sending.lock().await;
+        let waiting = std::mem::take(&mut *self.waiting.lock());
+        join_all(waiting.iter().map(|acker| acker.ack(BasicAckOptions::default()))).await;
+    }
+}
+
+struct Receipt {
+    acker: Acker,
+    acks: Arc<Acks>,
+    /// At this many, the broker would soon have no room to send more.
+    most_waiting: usize,
+}
+
+impl Ack for Receipt {
+    fn ack(self: Box<Self>, _new: bool) {
+        let Self { acker, acks, most_waiting } = *self;
+        let mut waiting = acks.waiting.lock();
+        waiting.push(acker);
+        let delay = match waiting.len() {
+            count if count == most_waiting => Duration::ZERO,
+            1 => ACK_DELAY,
+            _ => return,
+        };
+        drop(waiting);
+        tokio::spawn(async move {
+            if !delay.is_zero() {
+                sleep(delay).await;
+            }
+            acks.send().await;
+        });
     }
 }
