@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict';
+import { readFileSync } from 'node:fs';
 import { test } from 'node:test';
 import { emptyDatabase, event, migratedOutbox } from './support/fixture.mjs';
 import { runNode, startNode } from './support/node-script.mjs';
@@ -29,6 +30,11 @@ async function runDemo(t, env) {
   assert.deepEqual(stdout.match(/(?<=received +)order \d: \w+/g), DEMO_ARRIVALS);
   return stdout;
 }
+
+test("the README's example is the quick start", () => {
+  const read = (path) => readFileSync(new URL(`../${path}`, import.meta.url), 'utf8');
+  assert.equal(read('README.md').match(/```js\n(.*?)```/s)[1], read('examples/quick-start.mjs'));
+});
 
 test('with nobody subscribed, the quick start says so and keeps its event', async (t) => {
   const { stderr, rows } = await runQuickStart(t);

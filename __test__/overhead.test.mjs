@@ -19,7 +19,7 @@ test('enqueue is one INSERT, with no trigger behind it and no lock on anything b
   const query = t.mock.method(client, 'query');
   await outbox.enqueue(client, event('a', 1));
 
-  const statements = query.mock.calls.map((call) => call.arguments[0]);
+  const statements = query.mock.calls.map((call) => call.arguments[0].text);
   assert.equal(statements.length, 1);
   assert.match(statements[0], /^INSERT INTO "outbox" [^;]*$/);
   assert.doesNotMatch(statements[0], /notify/i);

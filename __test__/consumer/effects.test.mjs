@@ -23,7 +23,8 @@ onEveryInlet('a consumer', (open) => {
     const { send, start, acknowledged, effects, sql } = await open(t);
     const copyWaits = () =>
       sql("SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'transactionid'");
-    await send('a:1', 'a:1');
+    // Copies that are alike to the byte may take turns before they reach the database.
+    await send([1, 2].map((copy) => message('a:1', { headers: { copy } })));
     await start({
       ordering: 'none',
       async handler(message, context) {

@@ -61,6 +61,9 @@ async fn table(database: &Database) -> Vec<Finding> {
         Err(error) if matches!(error.code, Code::DatabaseUnavailable | Code::DatabaseRefused) => {
             return vec![failed("database", &error)];
         }
+        Err(error) if error.code == Code::SchemaMissing && streams_tables(database).await.unwrap_or(false) => {
+            vec![ok("schema", format!("{name} does not exist, which a streamed table does not need"))]
+        }
         Err(error) => vec![failed("schema", &error)],
     };
     if findings.len() > 1 {
@@ -68,6 +71,12 @@ async fn table(database: &Database) -> Vec<Finding> {
     }
     findings.extend(server(database).await.unwrap_or_else(|error| vec![failed("slots", &error)]));
     findings
+}
+
+async fn streams_tables(database: &Database) -> Result<bool> {
+    let sql = "SELECT FROM pg_publication WHERE obj_description(oid, 'pg_publication') LIKE '%pg-outbox-relay: slot=%'";
+    let connection = database.connect(Profile::Catalogue).await?;
+    Ok(connection.transaction(connection.execute(sql, &[])).await? > 0)
 }
 
 async fn backlog(database: &Database) -> Result<Vec<Finding>> {

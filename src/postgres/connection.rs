@@ -67,8 +67,16 @@ impl Connection {
 
     pub async fn begin(&self) -> Result<()> {
         self.in_transaction.store(true, Relaxed);
+        let sql = match self.table.render(self.profile.begin()) {
+            // On a backend of its own, the queue's settings are made once. If they are rolled back, it is closed.
+            sql if self.profile == Profile::Queue && self.is_direct() => match self.session().tuned.swap(true, Relaxed)
+            {
+                true => sql.lines().take(1).collect(),
+                false => sql.replace("SET LOCAL", "SET"),
+            },
+            sql => sql,
+        };
         // A pooled connection may have died in silence, and must not take a long deadline to show it.
-        let sql = self.table.render(self.profile.begin());
         self.within(Profile::Queue.deadline(), self.session().client.batch_execute(&sql)).await
     }
 
@@ -104,7 +112,7 @@ impl Connection {
 
     /// Hands over each row as it arrives, so that the caller decides how much is held in memory.
     pub async fn for_each(&self, template: &str, params: &[&dyn Param], mut each: impl FnMut(Row)) -> Result<u64> {
-        let Session { client, prepared } = self.session();
+        let Session { client, prepared, .. } = self.session();
         let prepared = prepared.as_ref().filter(|_| self.profile == Profile::Queue);
         let statement = prepared.and_then(|prepared| prepared.lock().get(template).cloned());
         let types: Vec<_> = params.iter().map(|param| param.sql_type()).collect();
@@ -118,9 +126,8 @@ impl Connection {
                 each(row);
             }
             // Only afterwards, since waiting for it would have let the statements that follow overtake this one.
-            if let (Some(prepared), None) = (prepared, statement)
-                && let Ok(statement) = client.prepare_typed(&self.table.render(template), &types).await
-            {
+            if let (Some(prepared), None) = (prepared, statement) {
+                let statement = client.prepare_typed(&self.table.render(template), &types).await?;
                 prepared.lock().insert(template.to_owned(), statement);
             }
             Ok(rows.rows_affected().unwrap_or(0))
@@ -135,6 +142,11 @@ impl Connection {
 
     pub async fn try_lock(&self, lock: Lock) -> Result<bool> {
         Ok(self.query_one("SELECT pg_try_advisory_xact_lock({lock} + $1)", &[&lock.number()]).await?.get(0))
+    }
+
+    /// Whether it has a backend of its own, and not a pooler's.
+    pub fn is_direct(&self) -> bool {
+        self.session().prepared.is_some()
     }
 
     fn session(&self) -> &Session {

@@ -108,12 +108,15 @@ async fn apply(database: &Database, step: &Step) -> Result<()> {
 async fn attempt(connection: &Connection, step: &Step) -> Result<()> {
     let statements = step.statements(true);
     if let Step::Index { .. } = step {
-        // Outside a transaction only the session's setting can lift a time-out that the role has.
-        connection.script("SET statement_timeout = 0; SET lock_timeout = 0").await?;
+        // Outside a transaction only the session's setting can lift a time-out that the role has. Behind a pooler
+        // it would stay on somebody else's session.
+        if connection.is_direct() {
+            connection.script("SET statement_timeout = 0; SET lock_timeout = 0").await?;
+        }
         for statement in statements {
             connection.script(&statement).await?;
         }
-        return connection.script("RESET statement_timeout; RESET lock_timeout").await;
+        return Ok(());
     }
     // Writers queue behind an ALTER that is waiting for its lock, so it must not wait long.
     let script = format!("SET LOCAL lock_timeout = '200ms';\n{}", statements.join("\n"));

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use deadpool::managed::{self, Metrics, RecycleError, RecycleResult};
 use deadpool_postgres::ClientWrapper;
@@ -18,6 +19,8 @@ pub struct Session {
     pub client: ClientWrapper,
     /// By template. There are none behind a pooler, where the next transaction may run on another backend.
     pub prepared: Option<Mutex<HashMap<String, Statement>>>,
+    /// It has the settings of `begin_queue.sql` for good.
+    pub tuned: AtomicBool,
 }
 
 impl Session {
@@ -40,7 +43,7 @@ impl Session {
         let sql = "SELECT pg_backend_pid(), ARRAY(SELECT set_config(name, value, false) FROM unnest($1, $2) AS s (name, value))";
         let rows = client.query_typed(sql, &[(&names, Type::TEXT_ARRAY), (&values, Type::TEXT_ARRAY)]).await?;
         let direct = rows.first().map(|row| row.get(0)) == Some(announced_backend(&client).await?);
-        Ok(Self { client, prepared: direct.then(Mutex::default) })
+        Ok(Self { client, prepared: direct.then(Mutex::default), tuned: AtomicBool::new(false) })
     }
 }
 
