@@ -24,6 +24,7 @@ export interface NativeRelay {
 export interface NativeConsumer {
   start(done: Done): void;
   stop(timeoutMs: number, done: Done): void;
+  answer(replies: string): void;
   wake(): void;
   health(): string;
 }
@@ -40,7 +41,6 @@ interface Addon {
     database: NativeDatabase,
     relay: NativeRelay,
     config: string,
-    handle: (call: string) => Promise<string> | undefined,
     notify: (message: string) => void,
   ) => NativeConsumer;
   Session: new (config: string) => NativeSession;

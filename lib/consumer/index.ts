@@ -1,5 +1,4 @@
 import { EventEmitter } from 'node:events';
-import { setImmediate } from 'node:timers/promises';
 import { onCommit } from '../commits';
 import type { OutboxError } from '../errors';
 import { Lifecycle } from '../lifecycle';
@@ -10,21 +9,12 @@ import { type StopOptions, stopOptions } from '../relay-options';
 import { parse } from '../shape';
 import { report } from '../warnings';
 import { weakly } from '../weak';
-import { type Call, Handling, type Setup } from './handling';
+import type { Setup } from './handling';
+import { Runner, type Ticketed } from './runner';
 import { consumerOptions } from './options';
 
 /** This process's commits wake its relay, so polling is only for what a crash has left behind. */
 const RELAY = { intervalMs: 1000 };
-
-let turn: Promise<void> | undefined;
-
-/** Answers that come in one turn of the event loop wake the addon's thread once. */
-function endOfTurn(): Promise<void> {
-  turn ??= setImmediate().then(() => {
-    turn = undefined;
-  });
-  return turn;
-}
 
 /** Handles each message of a queue once, and sends what its handler enqueues. Get one from {@link Outbox.consumer}. */
 export class Consumer extends EventEmitter<{ warning: [warning: OutboxError] }> {
@@ -32,8 +22,7 @@ export class Consumer extends EventEmitter<{ warning: [warning: OutboxError] }> 
   readonly #lifecycle: Lifecycle;
   readonly #options: ReturnType<typeof consumerOptions>;
   readonly #setup: Setup;
-  readonly #running = new Set<Handling>();
-  #parts: { native: NativeConsumer; relay: Relay; sink: unknown };
+  #parts: { native: NativeConsumer; relay: Relay; runner: Runner; sink: unknown };
   #receiving = false;
 
   /** @internal */
@@ -57,7 +46,8 @@ export class Consumer extends EventEmitter<{ warning: [warning: OutboxError] }> 
     return this.#lifecycle.start(subscribe, async () => {
       // The outbox's relay may have been made after this consumer.
       if (this.#parts.sink !== this.#sink()) this.#parts = this.#assemble();
-      const { native, relay, sink } = this.#parts;
+      const { native, relay, runner, sink } = this.#parts;
+      runner.accept(true);
       this.#receiving = true;
       if (this.#options.sink === undefined) this.#owner.assumedSinks.set(this, sink);
       // A consumer with no sink may only ever receive, so its relay starts when there is first something to send.
@@ -88,10 +78,13 @@ export class Consumer extends EventEmitter<{ warning: [warning: OutboxError] }> 
 
   async #end(timeoutMs: number): Promise<void> {
     const deadline = Date.now() + timeoutMs;
-    await request((done) => this.#parts.native.stop(timeoutMs, done));
+    // The addon first, so that it has given up each aggregate before it hears that one of its messages was left.
+    const stopping = request((done) => this.#parts.native.stop(timeoutMs, done));
+    this.#parts.runner.accept(false);
+    await stopping;
     this.#receiving = false;
     this.#owner.assumedSinks.delete(this);
-    for (const handling of this.#running) handling.abandon('the consumer stopped before it finished');
+    this.#parts.runner.abandonAll('the consumer stopped before it finished');
     await this.#parts.relay.stop({ timeoutMs: Math.min(Math.max(0, deadline - Date.now()), timeoutMs) });
   }
 
@@ -112,28 +105,19 @@ export class Consumer extends EventEmitter<{ warning: [warning: OutboxError] }> 
     });
     const sink = this.#sink();
     const relay = new Relay(this.#owner, { ...relayOptions, sink }, this.#warn);
-    const [handle, notify] = [weakly(this, Consumer.#handle), weakly(this, Consumer.#receive)];
-    const native = immediate(
-      () => new (addon().Consumer)(this.#owner.database(), relay.native, config, handle, notify),
-    );
-    return { native, relay, sink };
+    const notify = weakly(this, Consumer.#receive);
+    const native = immediate(() => new (addon().Consumer)(this.#owner.database(), relay.native, config, notify));
+    const runner = new Runner(this.#setup, concurrency, (replies) => native.answer(JSON.stringify(replies)));
+    return { native, relay, runner, sink };
   }
 
   readonly #warn = (warning: OutboxError) =>
     report(warning, this.rawListeners('warning'), this.#options.logger ?? this.#owner.logger);
 
   static #receive(consumer: Consumer, text: string): void {
-    const notification: { warning: WireError } | { startRelay: null } = JSON.parse(text);
-    if ('warning' in notification) consumer.#warn(errorFromWire(notification.warning));
+    const notification: { warning: WireError } | { handle: Ticketed[] } | { startRelay: null } = JSON.parse(text);
+    if ('handle' in notification) consumer.#parts.runner.push(notification.handle);
+    else if ('warning' in notification) consumer.#warn(errorFromWire(notification.warning));
     else if (consumer.#receiving) consumer.#parts.relay.startForOwner(RELAY).catch(consumer.#warn);
-  }
-
-  static async #handle(consumer: Consumer, call: string): Promise<string> {
-    const handling = new Handling(consumer.#setup, JSON.parse(call) as Call);
-    consumer.#running.add(handling);
-    const answer = await handling.answer;
-    consumer.#running.delete(handling);
-    await endOfTurn();
-    return JSON.stringify(answer);
   }
 }

@@ -7,8 +7,9 @@ use napi_derive::napi;
 use super::database::Database;
 use super::relay::Relay;
 use super::{
-    AsyncCallback, CONSUMER_RUNTIME, Done, Listener, Named, Notification, ask, from_json, notifier, reply, to_json,
+    CONSUMER_RUNTIME, Done, Listener, Named, Notification, from_json, notifier, reply, to_json,
 };
+use crate::consumer::calls::Calls;
 use crate::consumer::{self, Host, session};
 use crate::monitor::Monitor;
 
@@ -22,13 +23,12 @@ impl Consumer {
         database: &Database,
         relay: &Relay,
         config: String,
-        handle: AsyncCallback,
         listener: Listener,
     ) -> napi::Result<Self> {
-        let (notify, handle) = (notifier(listener), Arc::new(handle));
-        let warn = notify.clone();
+        let notify = notifier(listener);
+        let (warn, handle) = (notify.clone(), notify.clone());
         let host = Host {
-            handle: Box::new(move |call| ask(handle.clone(), to_json(&call)).boxed()),
+            calls: Calls::new(move |calls| handle(Notification::Handle(calls))),
             relay: relay.0.clone(),
             start_relay: Box::new(move || notify(Notification::StartRelay(()))),
         };
@@ -48,6 +48,12 @@ impl Consumer {
     #[napi(catch_unwind)]
     pub fn stop(&self, timeout_ms: u32, done: Done) {
         reply(done, self.0.stop(Duration::from_millis(timeout_ms.into())));
+    }
+
+    #[napi(catch_unwind)]
+    pub fn answer(&self, answers: String) -> napi::Result<()> {
+        self.0.host.calls.answer(from_json(&answers)?);
+        Ok(())
     }
 
     #[napi(catch_unwind)]

@@ -53,6 +53,7 @@ type AsyncCallback = ThreadsafeFunction<String, Promise<String>, String, Status,
 enum Notification {
     Warning(Warning),
     Publish(Vec<Request>),
+    Handle(Vec<crate::consumer::calls::Call>),
     StartRelay(()),
 }
 

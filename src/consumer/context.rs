@@ -4,7 +4,6 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::sync::{Notify, Semaphore};
@@ -12,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::flush::Flusher;
-use super::handling::{Answer, Call};
+use super::calls::Calls;
 use crate::backoff::Backoff;
 use crate::config::Rules;
 use crate::error::Result;
@@ -38,9 +37,16 @@ pub struct Config {
     pub prefetch: u16,
 }
 
+impl Config {
+    /// JavaScript runs `concurrency` calls, and holds as many again ready.
+    pub fn slots(&self) -> u32 {
+        self.concurrency * 2
+    }
+}
+
 /// The consumer's JavaScript side.
 pub struct Host {
-    pub handle: Box<dyn Fn(Call) -> BoxFuture<'static, Result<Answer>> + Send + Sync>,
+    pub calls: Arc<Calls>,
     /// Sends the handlers' events.
     pub relay: Arc<Relay>,
     /// A consumer that was given no sink starts its relay only once there is something to send.
@@ -52,7 +58,7 @@ pub struct Context {
     pub config: Arc<Config>,
     pub host: Arc<Host>,
     pub monitor: Arc<Monitor>,
-    /// One permit for each handler that may run.
+    /// One permit for each call that JavaScript may have.
     pub slots: Semaphore,
     pub flusher: Flusher,
     /// The fingerprints of the running handlers that have a crash record open.
@@ -73,7 +79,7 @@ impl Context {
         let abandon = ended.child_token();
         Self {
             database: database.with_own_pool(CONNECTIONS),
-            slots: Semaphore::new(config.concurrency as usize),
+            slots: Semaphore::new(config.slots() as usize),
             config,
             host,
             monitor,

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
+use super::calls::Answer;
 use super::context::{Context, OUTAGE};
 use crate::config::Ordering;
 use crate::error::{Code, Error, Result, printable};
@@ -22,24 +22,6 @@ const MAX_CRASHES: u32 = 4;
 const MAX_CUT_OFFS: u32 = 5;
 /// A broker takes back a message that stays unacknowledged for too long: RabbitMQ after 30 minutes.
 const MAX_HOLD: Duration = Duration::from_secs(300);
-
-#[derive(Serialize)]
-pub struct Call {
-    #[serde(flatten)]
-    message: Message,
-    attempt: u32,
-}
-
-/// The `Answer` of `lib/consumer/handling.ts`.
-#[derive(Deserialize)]
-#[serde(tag = "outcome", rename_all = "camelCase", rename_all_fields = "camelCase")]
-pub enum Answer {
-    Handled { outgoing: Option<Origin> },
-    Duplicate { outgoing: Origin },
-    Failed { error: String, permanent: bool, message_id: Option<String> },
-    MissingId,
-    Outage { error: String, in_handler: bool },
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum History {
@@ -69,11 +51,10 @@ pub async fn handle(
 ) -> Option<Fate> {
     let (began, rules, mut outages, mut cut_off) = (Instant::now(), &context.config.rules, 0, 0);
     loop {
-        let call = Call { message: message.clone(), attempt: attempts + 1 };
         let answer = if history != History::New {
-            run_watched(context, call, revoked).await?
+            run_watched(context, message, attempts + 1, revoked).await?
         } else {
-            run(context, call, revoked).await?
+            run(context, message, attempts + 1, revoked).await?
         };
 
         let alone_in_failing = matches!(answer, Ok(Answer::Outage { in_handler: true, .. }))
@@ -131,31 +112,31 @@ async fn blame(context: &Context, error: &str, permanent: bool) -> Error {
     }
 }
 
-async fn run(context: &Context, call: Call, revoked: &CancellationToken) -> Option<Result<Answer>> {
+async fn run(context: &Context, message: &Message, attempt: u32, revoked: &CancellationToken) -> Option<Result<Answer>> {
     let _slot = revoked.run_until_cancelled(context.slots.acquire()).await?;
-    Some((context.host.handle)(call).await)
+    context.host.calls.call(message, attempt).await.map(Ok)
 }
 
 /// Runs a message that may have killed a process before, and leaves a record that survives if it does so again.
-async fn run_watched(context: &Context, call: Call, revoked: &CancellationToken) -> Option<Result<Answer>> {
-    let (database, fingerprint) = (&context.database, &call.message.fingerprint(&context.config.name));
+async fn run_watched(context: &Context, message: &Message, attempt: u32, revoked: &CancellationToken) -> Option<Result<Answer>> {
+    let (database, fingerprint) = (&context.database, &message.fingerprint(&context.config.name));
     let _watched = revoked.run_until_cancelled(Watched::begin(context, fingerprint)).await?;
     let crashed = context.insist(revoked, || crashes::count(database, fingerprint)).await?;
-    let slots = context.slots.acquire_many(if crashed > 0 { context.config.concurrency } else { 1 });
+    let slots = context.slots.acquire_many(if crashed > 0 { context.config.slots() } else { 1 });
     let _slots = revoked.run_until_cancelled(slots).await?;
 
     let answer = if crashed < MAX_CRASHES {
         context.insist(revoked, || crashes::begin_run(database, fingerprint)).await?;
-        (context.host.handle)(call).await
+        context.host.calls.call(message, attempt).await.map(Ok)
     } else {
-        Err(Error::new(Code::Crashed, format!("the process ended {crashed} times while its handler ran")))
+        Some(Err(Error::new(Code::Crashed, format!("the process ended {crashed} times while its handler ran"))))
     };
     // After a mere failure the earlier crashes still count, since the next attempt may be the one that crashes.
-    let for_good = !matches!(answer, Ok(Answer::Failed { .. } | Answer::Outage { .. }));
+    let for_good = !matches!(answer, None | Some(Ok(Answer::Failed { .. } | Answer::Outage { .. })));
     // The answer counts even if this fails: the record then merely makes the next copy run alone.
     context
         .insist(revoked, || crashes::end_runs(database, vec![fingerprint.clone()], for_good))
-        .map(|_| Some(answer))
+        .map(|_| answer)
         .await
 }
 

@@ -4,6 +4,7 @@
 //! events are delivered or durably waiting; (3) acknowledge. A crash before the commit leaves nothing, and the broker
 //! hands the message out again. After the commit it does the same, but the claim is taken, so only (2) and (3) run.
 
+pub mod calls;
 mod context;
 mod flush;
 mod handling;
@@ -31,7 +32,7 @@ pub struct Consumer {
     database: Database,
     config: Arc<Config>,
     inlet: Arc<dyn Inlet>,
-    host: Arc<Host>,
+    pub host: Arc<Host>,
     monitor: Arc<Monitor>,
     running: Mutex<Option<Arc<Context>>>,
 }
@@ -78,11 +79,10 @@ impl Consumer {
 
     /// Lets running handlers finish and their events be sent. What has not begun goes back to the broker.
     pub fn stop(&self, limit: Duration) -> impl Future<Output = Result<()>> + use<> {
-        let context = self.running.lock().take();
+        let context = self.running.lock().take().inspect(|context| context.stopping.cancel());
         self.monitor.set_started(false);
         async move {
             let Some(context) = context else { return Ok(()) };
-            context.stopping.cancel();
             context.messages.close();
             context.receiver.close();
             if timeout(limit, context.messages.wait()).await.is_err() {
