@@ -10,8 +10,8 @@ import { parse } from '../shape';
 import { report } from '../warnings';
 import { weakly } from '../weak';
 import type { Setup } from './handling';
-import { Runner, type Ticketed } from './runner';
 import { consumerOptions } from './options';
+import { Runner, type Ticketed } from './runner';
 
 /** This process's commits wake its relay, so polling is only for what a crash has left behind. */
 const RELAY = { intervalMs: 1000 };

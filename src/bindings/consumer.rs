@@ -6,9 +6,7 @@ use napi_derive::napi;
 
 use super::database::Database;
 use super::relay::Relay;
-use super::{
-    CONSUMER_RUNTIME, Done, Listener, Named, Notification, from_json, notifier, reply, to_json,
-};
+use super::{CONSUMER_RUNTIME, Done, Listener, Named, Notification, from_json, notifier, reply, to_json};
 use crate::consumer::calls::Calls;
 use crate::consumer::{self, Host, session};
 use crate::monitor::Monitor;
@@ -19,12 +17,7 @@ pub struct Consumer(Arc<consumer::Consumer>);
 #[napi]
 impl Consumer {
     #[napi(constructor, catch_unwind)]
-    pub fn new(
-        database: &Database,
-        relay: &Relay,
-        config: String,
-        listener: Listener,
-    ) -> napi::Result<Self> {
+    pub fn new(database: &Database, relay: &Relay, config: String, listener: Listener) -> napi::Result<Self> {
         let notify = notifier(listener);
         let (warn, handle) = (notify.clone(), notify.clone());
         let host = Host {

@@ -10,8 +10,8 @@ use tokio::sync::{Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::flush::Flusher;
 use super::calls::Calls;
+use super::flush::Flusher;
 use crate::backoff::Backoff;
 use crate::config::Rules;
 use crate::error::Result;

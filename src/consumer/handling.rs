@@ -112,13 +112,23 @@ async fn blame(context: &Context, error: &str, permanent: bool) -> Error {
     }
 }
 
-async fn run(context: &Context, message: &Message, attempt: u32, revoked: &CancellationToken) -> Option<Result<Answer>> {
+async fn run(
+    context: &Context,
+    message: &Message,
+    attempt: u32,
+    revoked: &CancellationToken,
+) -> Option<Result<Answer>> {
     let _slot = revoked.run_until_cancelled(context.slots.acquire()).await?;
     context.host.calls.call(message, attempt).await.map(Ok)
 }
 
 /// Runs a message that may have killed a process before, and leaves a record that survives if it does so again.
-async fn run_watched(context: &Context, message: &Message, attempt: u32, revoked: &CancellationToken) -> Option<Result<Answer>> {
+async fn run_watched(
+    context: &Context,
+    message: &Message,
+    attempt: u32,
+    revoked: &CancellationToken,
+) -> Option<Result<Answer>> {
     let (database, fingerprint) = (&context.database, &message.fingerprint(&context.config.name));
     let _watched = revoked.run_until_cancelled(Watched::begin(context, fingerprint)).await?;
     let crashed = context.insist(revoked, || crashes::count(database, fingerprint)).await?;
@@ -134,10 +144,7 @@ async fn run_watched(context: &Context, message: &Message, attempt: u32, revoked
     // After a mere failure the earlier crashes still count, since the next attempt may be the one that crashes.
     let for_good = !matches!(answer, None | Some(Ok(Answer::Failed { .. } | Answer::Outage { .. })));
     // The answer counts even if this fails: the record then merely makes the next copy run alone.
-    context
-        .insist(revoked, || crashes::end_runs(database, vec![fingerprint.clone()], for_good))
-        .map(|_| answer)
-        .await
+    context.insist(revoked, || crashes::end_runs(database, vec![fingerprint.clone()], for_good)).map(|_| answer).await
 }
 
 /// Two copies of a message take turns, or each would take the other's record for a crash.

@@ -9,8 +9,8 @@ use tokio::time::Instant;
 use crate::event::Event;
 use crate::source::wal::pgoutput::Lsn;
 
-const MAX_BYTES: usize = 16 << 20;
-const BATCH_BYTES: usize = 4 << 20;
+const MAX_BYTES: usize = 6 << 20;
+const BATCH_BYTES: usize = 2 << 20;
 /// What an event takes beside its fields.
 const OVERHEAD: usize = 512;
 
