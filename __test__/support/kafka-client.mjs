@@ -51,7 +51,10 @@ export async function openKafkaClient(t, brokers = process.env.TEST_KAFKA_BROKER
 
   /** For each partition, the offset that the group would go on from. */
   async function committed(groupId, topic) {
-    const [{ partitions }] = await admin.fetchOffsets({ groupId, topics: [topic] });
+    // The coordinator of a broker that has just started may still be loading, which kafkajs does not wait for.
+    const unlessRetriable = (error) => (error.retriable ? false : Promise.reject(error));
+    const fetch = () => admin.fetchOffsets({ groupId, topics: [topic] }).catch(unlessRetriable);
+    const [{ partitions }] = await until(fetch, `the offsets of ${groupId}`);
     return partitions.toSorted((a, b) => a.partition - b.partition).map(({ offset }) => Math.max(0, Number(offset)));
   }
 
