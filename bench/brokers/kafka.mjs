@@ -15,10 +15,10 @@ const SERVER_CONFIG = { 'message.max.bytes': 64 << 20, 'auto.create.topics.enabl
 /** @type {Broker} */
 export default {
   async startServer() {
-    const { brokers, version, stop } = await startKafka({ config: SERVER_CONFIG, fast: true });
+    const { brokers, version, pid, stop } = await startKafka({ config: SERVER_CONFIG, fast: true });
     const url = `kafka://${brokers}`;
     await warmUp(url);
-    return { url, stop, name: `Kafka ${version} (one node, ${PARTITIONS} partitions)` };
+    return { url, pid, stop, name: `Kafka ${version} (one node, ${PARTITIONS} partitions)` };
   },
 
   createDestination,

@@ -11,11 +11,11 @@ const CONTENT_TYPE = 'application/json';
 /** @type {Broker} */
 export default {
   async startServer() {
-    const { url, stop } = await startRabbitMq();
+    const { url, pid, stop } = await startRabbitMq();
     const model = await connect(url);
     const { product, version } = model.connection.serverProperties;
     await model.close();
-    return { url, stop, name: `${product} ${version}` };
+    return { url, pid, stop, name: `${product} ${version}` };
   },
 
   async createDestination(url, { queue }) {

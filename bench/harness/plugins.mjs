@@ -40,7 +40,7 @@
  * @property {number} createdAtMs
  *
  * @typedef {object} Broker
- * @property {() => Promise<{ url: string, name: string, stop(): Promise<unknown> }>} startServer
+ * @property {() => Promise<{ url: string, name: string, pid(): number, stop(): Promise<unknown> }>} startServer
  * @property {(url: string, settings: Settings) => Promise<Destination>} createDestination
  * @property {(sink: Sink) => object} [relaySink] The option for `outbox.relay()`, if that is not the sink itself.
  * @property {(sink: Sink, onMessage: (message: Message) => void) => Promise<() => Promise<unknown>>} consume

@@ -1,7 +1,7 @@
 // The tests' throwaway servers and proxy. They carry no types, so they are typed here, and imported by a computed
 // path that the type checker does not follow.
 
-/** @typedef {{ url: string, start(): Promise<unknown>, stop(): Promise<unknown> }} Server */
+/** @typedef {{ url: string, pid(): number, start(): Promise<unknown>, stop(): Promise<unknown> }} Server */
 
 /** @param {string} path */
 const load = (path) => import(`../../__test__/support/${path}.mjs`);
@@ -12,7 +12,7 @@ export const startPostgres = async () => (await load('servers/postgres')).startP
 /** @type {() => Promise<Server & { kill(): Promise<unknown> }>} */
 export const startRabbitMq = async () => (await load('servers/rabbitmq')).startRabbitMq();
 
-/** @type {(options: object) => Promise<{ brokers: string, version: string, stop(): Promise<unknown> }>} */
+/** @type {(options: object) => Promise<{ brokers: string, version: string, pid(): number, stop(): Promise<unknown> }>} */
 export const startKafka = async (options) => (await load('servers/kafka')).startKafka(options);
 
 /** @type {(url: string, delayMs: number) => Promise<{ url: string }>} */

@@ -2,6 +2,7 @@ import os from 'node:os';
 import pg from 'pg';
 import { startChild } from './child.mjs';
 import { loadBroker } from './plugins.mjs';
+import { startProfile } from './profile.mjs';
 import { startPostgres } from './test-support.mjs';
 
 /** @import { Child } from './child.mjs' */
@@ -16,6 +17,7 @@ import { startPostgres } from './test-support.mjs';
  * @property {pg.Pool} pool
  * @property {Broker} broker
  * @property {Destination} destination
+ * @property {() => ReturnType<typeof startProfile>} profile
  * @property {(name: string) => Child<any>} startChild
  * @property {(contender: string, goal: Context['goal']) => Promise<Application>} startApplication
  */
@@ -55,8 +57,9 @@ export async function startTestbed(brokerName) {
       const pool = new pg.Pool({ connectionString: databaseUrl });
       const destination = await broker.createDestination(brokerServer.url, settings);
       const { killAll, ...launcher } = createLauncher(databaseUrl, destination, settings);
+      const profile = () => startProfile({ database: postgres.pid(), broker: brokerServer.pid() });
       try {
-        return await measure({ pool, broker, destination, ...launcher });
+        return await measure({ pool, broker, destination, profile, ...launcher });
       } finally {
         await killAll();
         await Promise.all([pool.end(), destination.remove()]);

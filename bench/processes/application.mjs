@@ -7,6 +7,7 @@ import { nowMs } from '../harness/clock.mjs';
 import { loadContender } from '../harness/plugins.mjs';
 import { eventMaker } from '../workload.mjs';
 
+/** @import { EventLoopUtilization } from 'node:perf_hooks' */
 /** @import { Context, Service } from '../harness/plugins.mjs' */
 
 const BLOCK_PERIOD_MS = 50;
@@ -16,8 +17,10 @@ const SPARE_CONNECTIONS = 4;
 let context;
 /** @type {Service} */
 let service;
-/** @type {{ stop(): Promise<unknown>, cpuAtStart: NodeJS.CpuUsage }} */
+/** @type {{ stop(): Promise<unknown>, cpuAtStart: NodeJS.CpuUsage, loopAtStart: EventLoopUtilization }} */
 let relay;
+/** With pg loaded and nothing of the contender's. */
+const idleKb = peakKb();
 
 /**
  * @param {string} contender
@@ -31,14 +34,17 @@ export async function open(contender, given) {
 
 export async function startRelay() {
   const cpuAtStart = process.cpuUsage();
-  relay = { cpuAtStart, stop: await service.startRelay() };
+  relay = { cpuAtStart, stop: await service.startRelay(), loopAtStart: performance.eventLoopUtilization() };
 }
 
 /** The CPU time covers every thread from start to stop, so work that a relay puts off is counted too. */
 export async function stopRelay() {
   await relay.stop();
   const { user, system } = process.cpuUsage(relay.cpuAtStart);
-  return service.usage?.() ?? { cpuUs: user + system, peakMb: peakKb() / 1024 };
+  const loop = performance.eventLoopUtilization(relay.loopAtStart).utilization;
+  const apart = service.usage?.();
+  if (apart) return { ...apart, loop, addedMb: apart.peakMb };
+  return { cpuUs: user + system, loop, peakMb: peakKb() / 1024, addedMb: (peakKb() - idleKb) / 1024 };
 }
 
 export const drain = () => supported('drain')();

@@ -19,8 +19,13 @@ const SHOWN = ['backlog', 'aggregates', 'payloadBytes'];
 /** @type {Column[]} */
 export const DRAIN_COLUMNS = [
   { key: 'rate', heading: 'events/s', compared: true },
-  { key: 'cpuUs', heading: 'CPU µs/event', decimals: 1 },
+  { key: 'cpuUs', heading: 'µs/event: relay', decimals: 1 },
+  { key: 'databaseUs', heading: 'database', decimals: 1 },
+  { key: 'brokerUs', heading: 'broker', decimals: 1 },
+  { key: 'idleUs', heading: 'idle', decimals: 1 },
+  { key: 'loop', heading: '% of event loop', decimals: 1 },
   { key: 'peakMb', heading: 'peak MB' },
+  { key: 'addedMb', heading: 'added MB' },
 ];
 
 /** @type {Scenario} */
@@ -82,11 +87,19 @@ export async function timeDrain(trial, name, { backlog, relays, blockedMs, capSe
   );
   if (blockedMs > 0) await Promise.all(applications.map((application) => application.call('blockEventLoop')));
 
+  /** @type {ReturnType<Trial['profile']> | undefined} */
+  let profile;
+  async function depth() {
+    const count = await trial.destination.depth();
+    if (count > 0) profile ??= trial.profile();
+    return count;
+  }
   const [{ first, last }] = await Promise.all([
-    watchArrivals(trial.destination.depth, backlog, capSeconds * 1000),
+    watchArrivals(depth, backlog, capSeconds * 1000),
     ...applications.map((application) => application.call('startRelay')),
   ]);
-  if (first === last) throw new Error('The backlog is too small to time');
+  if (first === last || !profile) throw new Error('The backlog is too small to time');
+  const [spent, timed] = [profile(), last.count - first.count];
   const usages = await Promise.all(applications.map((application) => application.call('stopRelay')));
   await Promise.all(applications.map((application) => application.kill()));
 
@@ -99,10 +112,15 @@ export async function timeDrain(trial, name, { backlog, relays, blockedMs, capSe
 
   return {
     figures: {
-      rate: ((last.count - first.count) * 1000) / (last.atMs - first.atMs),
+      rate: (timed * 1000) / (last.atMs - first.atMs),
       // The spinning would swamp the figure.
       cpuUs: blockedMs > 0 ? undefined : sum(usages.map((usage) => usage.cpuUs)) / distinct,
+      loop: blockedMs > 0 ? undefined : Math.max(...usages.map((usage) => usage.loop)) * 100,
+      databaseUs: spent.database / timed,
+      brokerUs: spent.broker / timed,
+      idleUs: spent.idle / timed,
       peakMb: Math.max(...usages.map((usage) => usage.peakMb)),
+      addedMb: Math.max(...usages.map((usage) => usage.addedMb)),
     },
     notes: [...(ordered ? [] : ['no order']), ...(capped ? [`stopped after ${capSeconds} s`] : [])],
   };

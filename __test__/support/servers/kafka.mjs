@@ -103,6 +103,7 @@ export async function startKafka({ config, tls, scram = {}, fast = false } = {})
       secureBrokers,
       version: VERSION,
       start,
+      pid: () => node.pid,
       kill: () => node.end('SIGKILL'),
       stop: () => sandbox.destroy(),
     };

@@ -51,6 +51,7 @@ export async function startPostgres({ settings, tls, hba, version, standbyOf } =
       binDir: programs.binDir,
       dataDir,
       start,
+      pid: () => postmaster.pid,
       crash: () => postmaster.end('SIGKILL'),
       halt: () => postmaster.end(FAST_SHUTDOWN, SHUTDOWN_TIMEOUT_MS),
       stop: () => sandbox.destroy(),

@@ -57,6 +57,7 @@ export async function startRabbitMq({ config, tls, version } = {}) {
       port,
       tlsPort,
       start,
+      pid: () => node.pid,
       ctl,
       async alarm(on) {
         await ctl('set_vm_memory_high_watermark', on ? 0 : settings['vm_memory_high_watermark.relative']);

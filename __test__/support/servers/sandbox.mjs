@@ -98,6 +98,10 @@ class Daemon {
     this.#exited = once(this.#child, 'exit').then(spare, (error) => writeFileSync(this.#logFile, error.message));
   }
 
+  get pid() {
+    return this.#child.pid;
+  }
+
   get isRunning() {
     return this.#child.exitCode === null && this.#child.signalCode === null;
   }
