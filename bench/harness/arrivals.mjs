@@ -1,7 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { nowMs } from './clock.mjs';
 
-const POLL_MS = 10;
+/** Asking costs the broker and this process CPU time, so it is done often only at the start and near the end. */
+const POLL_MS = { least: 10, most: 200 };
 const STALL_MS = 20_000;
 
 /**
@@ -22,6 +23,7 @@ export async function watchArrivals(count, expected, capMs = Number.POSITIVE_INF
     } else if (reading.atMs - last.atMs > STALL_MS) {
       throw new Error(`Only ${last.count} of ${expected} events arrived`);
     }
-    await sleep(POLL_MS);
+    const leftMs = first ? ((expected - last.count) * (last.atMs - first.atMs)) / (last.count - first.count) : 0;
+    await sleep(Math.min(Math.max(POLL_MS.least, leftMs / 4 || 0), POLL_MS.most));
   }
 }

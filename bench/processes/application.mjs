@@ -1,6 +1,7 @@
 // The user's process: one contender, its relay, and the writers beside it.
 
 import { existsSync, readFileSync } from 'node:fs';
+import { performance } from 'node:perf_hooks';
 import { setTimeout as sleep } from 'node:timers/promises';
 import pg from 'pg';
 import { nowMs } from '../harness/clock.mjs';
