@@ -74,17 +74,17 @@ impl Body {
     /// within the size limit when it was enqueued over the broker's.
     pub fn from_jsonb(printed: &str) -> Self {
         let mut json = String::with_capacity(printed.len());
-        let (mut kept, mut in_string, mut escaped) = (0, false, false);
-        for (at, byte) in printed.bytes().enumerate() {
-            match byte {
-                _ if escaped => escaped = false,
-                b'\\' => escaped = true,
+        let (mut kept, mut in_string, mut escaped) = (0, false, usize::MAX);
+        for at in memchr::memchr3_iter(b'"', b'\\', b' ', printed.as_bytes()) {
+            match printed.as_bytes()[at] {
+                _ if at == escaped => {}
+                b'\\' => escaped = at + 1,
                 b'"' => in_string = !in_string,
-                b' ' if !in_string => {
+                _ if in_string => {}
+                _ => {
                     json.push_str(&printed[kept..at]);
                     kept = at + 1;
                 }
-                _ => {}
             }
         }
         json.push_str(&printed[kept..]);

@@ -6,7 +6,7 @@ use napi_derive::napi;
 
 use super::database::Database;
 use super::relay::Relay;
-use super::{CONSUMER_RUNTIME, Done, Listener, Named, Notification, from_json, notifier, reply, to_json};
+use super::{Done, Listener, Named, Notification, from_json, notifier, reply, to_json};
 use crate::consumer::calls::Calls;
 use crate::consumer::{self, Host, session};
 use crate::monitor::Monitor;
@@ -34,7 +34,6 @@ impl Consumer {
 
     #[napi(catch_unwind)]
     pub fn start(&self, done: Done) {
-        let _runtime = CONSUMER_RUNTIME.enter();
         reply(done, self.0.clone().start());
     }
 

@@ -25,20 +25,12 @@ use crate::sink::handler::Request;
 use crate::supervise::caught;
 use crate::warnings::Warning;
 
-/// Two threads keep any broker busy, and leave the other cores to the service.
-static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| runtime("outbox-relay", 2));
-/// A consumer does a little for each message, one at a time. A second thread would only be woken to find no work.
-static CONSUMER_RUNTIME: LazyLock<Runtime> = LazyLock::new(|| runtime("outbox-consumer", 1));
-
-fn runtime(name: &str, threads: usize) -> Runtime {
-    let runtime = Builder::new_multi_thread()
-        .worker_threads(threads)
-        .max_blocking_threads(4)
-        .thread_name(name)
-        .enable_all()
-        .build();
-    runtime.expect("the addon's threads could not be started")
-}
+/// One thread keeps any broker busy, and leaves the other cores to the service. A second would mostly be woken to find
+/// no work, and each waking adds to an event's latency.
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+    let runtime = Builder::new_multi_thread().worker_threads(1).max_blocking_threads(4).thread_name("outbox-relay").enable_all().build();
+    runtime.expect("the addon's thread could not be started")
+});
 
 /// Called once with a result. It keeps the event loop alive until then.
 type Done = ThreadsafeFunction<String, Unknown<'static>, String, Status, false>;
@@ -74,9 +66,8 @@ async fn ask<T: DeserializeOwned>(callback: Arc<AsyncCallback>, question: String
     from_json(&answer.await.map_err(|_| Error::new(Code::Closed, "The thread that owns this outbox has ended"))?)
 }
 
-/// Runs on the runtime that has been entered, and by default on the relays'.
 fn reply<T: Serialize>(done: Done, work: impl Future<Output = Result<T>> + Send + 'static) {
-    tokio::runtime::Handle::try_current().unwrap_or_else(|_| RUNTIME.handle().clone()).spawn(async move {
+    RUNTIME.spawn(async move {
         let answer = to_json(&caught(work).await.map_err(|error| Warning::from(&error)));
         done.call(answer, ThreadsafeFunctionCallMode::NonBlocking);
     });

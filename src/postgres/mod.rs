@@ -20,7 +20,7 @@ pub use connection::{Connection, Profile};
 pub use errors::{explain_state, refuses_login};
 pub use param::Param;
 pub use server::{Login, LoginHook, Server, Settings, Stream};
-pub use table::{LANES, Lock, Table, identifier, literal, verbatim};
+pub use table::{LANES, Lock, Table, identifier, lane_of, literal, verbatim};
 
 use crate::error::{Code, Error, Result};
 

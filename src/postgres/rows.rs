@@ -7,7 +7,7 @@ use futures_util::future::try_join;
 use tokio_postgres::Row;
 use uuid::Uuid;
 
-use super::{Connection, LANES};
+use super::{Connection, lane_of};
 use crate::error::{Code, Error, Result};
 use crate::event::{Body, Event};
 
@@ -64,7 +64,7 @@ impl Stored {
     }
 
     pub fn lane(&self) -> i32 {
-        (self.key & (LANES as i64 - 1)) as i32
+        lane_of(self.key)
     }
 }
 

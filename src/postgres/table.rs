@@ -10,6 +10,11 @@ const KEY: &str = "hashtextextended(aggregate_id, hashtext(aggregate_type))";
 /// Our advisory locks are (the table's oid, this plus a number), which keeps clear of the app's own.
 const LOCK_BASE: i32 = 0x6f62_7800;
 
+/// What `{lane}` makes of a `{key}`.
+pub fn lane_of(key: i64) -> i32 {
+    (key & (LANES as i64 - 1)) as i32
+}
+
 #[derive(Clone, Copy)]
 pub enum Lock {
     /// Held by whoever sends, parks or changes the events of a lane.
@@ -81,6 +86,7 @@ impl Table {
             "event" => self.render(include_str!("event_columns.sql")),
             _ => match name.split_once(':') {
                 Some(("name", suffix)) => identifier(&format!("{}_{suffix}", self.name)),
+                Some(("literal", suffix)) => literal(&self.qualified(&format!("_{suffix}"))),
                 Some(("qualified", suffix)) => self.qualified(&format!("_{suffix}")),
                 _ => unreachable!("no SQL placeholder is called {name}"),
             },

@@ -122,6 +122,11 @@ impl Agenda {
         }
     }
 
+    /// Whether another commit would change nothing, because a look at every lane is waiting for its time.
+    pub fn is_holding_back(&self, now: Instant) -> bool {
+        self.ready.now == Lanes::ALL && self.pace.not_before(Errand::Ready).is_some_and(|at| at > now)
+    }
+
     /// Stragglers in these lanes have receipts to be written down.
     pub fn receipts_in(&mut self, lanes: Lanes) {
         self.due.now |= lanes - self.due.later;

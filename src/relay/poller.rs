@@ -122,7 +122,7 @@ impl Poller {
                 Next::Do(errand, lanes) => return (now, self.perform(errand, lanes).await),
                 Next::Wait(until) => tokio::select! {
                     Some(finished) = self.passes.join_next() => finished,
-                    () = woken, if self.until.is_none() => return (now, Ok(())),
+                    () = woken, if self.until.is_none() && !self.agenda.is_holding_back(now) => return (now, Ok(())),
                     () = news => return (now, Ok(())),
                     // A drain is not told when another poller has settled the last straggler.
                     () = sleep_until(until.unwrap_or(now + Duration::from_millis(50))) => return (now, Ok(())),

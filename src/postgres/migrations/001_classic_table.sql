@@ -1,6 +1,7 @@
 -- The classic outbox table. An INSERT of aggregate_type, aggregate_id, type and payload is a valid enqueue.
 CREATE TABLE {outbox} (
-  id uuid PRIMARY KEY DEFAULT gen_random_uuid(),
+  -- Marking an event as delivered gives it a second entry in the key's index, so its pages keep room for one.
+  id uuid PRIMARY KEY WITH (fillfactor = 45) DEFAULT gen_random_uuid(),
   aggregate_type text NOT NULL,
   aggregate_id text NOT NULL,
   type text NOT NULL,

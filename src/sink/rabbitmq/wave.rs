@@ -1,6 +1,6 @@
 //! Publishes some messages together, and works out what became of each.
 
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -11,6 +11,9 @@ use lapin::{Channel, Confirmation};
 use super::message::Message;
 use crate::amqp::{Link, reply};
 
+/// A channel has at most two of these unconfirmed. RabbitMQ spends more on each message the more a channel has: a
+/// fifth more with 2,000.
+const BURST: usize = 256;
 const CONFIRM_DEADLINE: Duration = Duration::from_secs(15);
 /// The slowest link that a large wave is given time for.
 const BYTES_PER_SECOND: usize = 1 << 20;
@@ -35,22 +38,22 @@ pub async fn send(link: &Link, channel: &Channel, exchange: &ShortString, messag
     let bytes: usize = events.iter().map(|event| event.body.bytes().len()).sum();
     let options = BasicPublishOptions { mandatory: true, immediate: false };
 
+    let publish = async |Message { event, routing_key, properties }| {
+        channel.basic_publish(exchange.clone(), routing_key, options, event.body.bytes(), properties).await
+    };
     let exchange_confirms = async {
-        // Started together, the publishes leave in a few writes rather than one each.
-        let publishes = messages.into_iter().zip(&events).map(|(message, event)| {
-            channel.basic_publish(
-                exchange.clone(),
-                message.routing_key,
-                options,
-                event.body.bytes(),
-                message.properties,
-            )
-        });
+        let (mut unsent, mut unconfirmed) = (messages.into_iter(), VecDeque::new());
         let mut confirms = Vec::with_capacity(events.len());
-        for written in join_all(publishes).await {
-            confirms.push(async { written?.await.map(Confirm::from) }.await);
+        loop {
+            if unconfirmed.len() <= BURST && unsent.len() > 0 {
+                // Started together, the publishes leave in a few writes rather than one each.
+                unconfirmed.extend(join_all(unsent.by_ref().take(BURST).map(publish)).await);
+            } else if let Some(written) = unconfirmed.pop_front() {
+                confirms.push(async { written?.await.map(Confirm::from) }.await);
+            } else {
+                return confirms;
+            }
         }
-        confirms
     };
     let deadline = CONFIRM_DEADLINE + Duration::from_secs((bytes / BYTES_PER_SECOND) as u64);
     match link.within(deadline, exchange_confirms).await {

@@ -8,9 +8,10 @@ use tokio_postgres::Row;
 
 use super::Lanes;
 use super::floor::Floor;
+use super::shares::Shares;
 use crate::error::Result;
 use crate::postgres::rows::{EVENT_COLUMNS, Page, Stored};
-use crate::postgres::{Connection, Database, Profile};
+use crate::postgres::{Connection, Database, LANES, Profile};
 
 /// The memory that one pass's events may take.
 const PASS_BYTES: usize = 4 << 20;
@@ -60,6 +61,16 @@ impl Claim {
         }
     }
 
+    /// Notes the lanes that gave all that was asked of them, and returns each with its count.
+    fn find_full(&mut self, limit: i64, caps: &[i64]) -> Vec<(i32, i64)> {
+        let (taken, mut counts) = (self.lanes.from(0), [0; LANES]);
+        self.page.rows.iter().chain(&self.behind).for_each(|row| counts[row.lane() as usize] += 1);
+        let is_full = |&(lane, count): &(i32, i64)| count >= caps[lane as usize].min(limit / taken.len() as i64);
+        let full: Vec<_> = taken.iter().map(|&lane| (lane, counts[lane as usize])).filter(is_full).collect();
+        self.full = full.iter().map(|&(lane, _)| lane).collect();
+        full
+    }
+
     /// Retries that are due, with the lines behind those that have not failed themselves. `also` is locked too.
     pub async fn due(database: &Database, demand: &Demand, also: Lanes) -> Result<Option<Self>> {
         let connection = database.connect(Profile::Queue).await?;
@@ -92,6 +103,7 @@ impl Claim {
 #[derive(Default)]
 pub struct Scanner {
     floor: Floor,
+    shares: Shares,
     asked_for_writers: Option<Instant>,
     /// The floor holds for one table in one life of the server. A crash, a failover or a TRUNCATE can turn the
     /// sequence back. A pooler hides the reconnect that would tell us, but not that the backend is a new one.
@@ -115,6 +127,7 @@ impl Scanner {
         let lanes = demand.lanes.from(self.next_lane);
         let ceiling = demand.until.map_or(i64::MAX, |(seq, _)| seq);
         let (max_lanes, limit) = (demand.max_lanes.min(demand.max_events), demand.max_events as i64);
+        let caps = self.shares.caps(demand.max_events / max_lanes);
         loop {
             let (mut page, mut behind) = (Page::new(PASS_BYTES), Vec::new());
             let sort = |row: Row| match Stored::decode(&row) {
@@ -127,7 +140,7 @@ impl Scanner {
                 connection.begin(),
                 self.writers(&connection),
                 connection.query(include_str!("lock_ready.sql"), &[&lanes, &floors, &ceiling, &(max_lanes as i64)]),
-                connection.for_each(include_str!("read_ready.sql"), &[&floors, &limit], sort),
+                connection.for_each(include_str!("read_ready.sql"), &[&floors, &limit, &caps], sort),
             )
             .await?;
             let Some(locked) = locked.pop() else { return connection.commit().await.map(|()| None) };
@@ -146,13 +159,18 @@ impl Scanner {
 
             let wanted = heads.iter().filter(|(_, seq)| seq.is_some_and(|seq| seq <= ceiling)).map(|&(lane, _)| lane);
             let mut claim = Claim { behind, ..Claim::new(connection, &locked, wanted.collect(), page) };
-            self.survey_lanes(&mut claim, &lanes, max_lanes, limit);
+            self.take_turns(&mut claim, &lanes, max_lanes);
+            lanes.iter().filter(|&&lane| !claim.untried.contains(lane)).for_each(|&lane| self.shares.forget(lane));
+            let full = claim.find_full(limit, &caps);
+            if ordered && !full.is_empty() {
+                self.shares.learn(claim.page.rows.iter().map(|row| row.key), full.into_iter());
+            }
             return Ok(Some(claim));
         }
     }
 
-    /// Works out which lanes have work left, and which lane has the first turn next time.
-    fn survey_lanes(&mut self, claim: &mut Claim, tried: &[i32], max_lanes: usize, limit: i64) {
+    /// Works out which lanes were not tried, and which lane has the first turn next time.
+    fn take_turns(&mut self, claim: &mut Claim, tried: &[i32], max_lanes: usize) {
         let taken: Vec<i32> = tried.iter().copied().filter(|&lane| claim.lanes.contains(lane)).collect();
         if let Some(&last) = taken.last().filter(|_| taken.len() == max_lanes) {
             claim.untried = tried.iter().copied().skip_while(|&lane| lane != last).collect::<Lanes>() & claim.contended;
@@ -163,10 +181,6 @@ impl Scanner {
         if let Some(&first) = taken.first().filter(|_| claim.untried.is_empty()) {
             self.next_lane = first + 1;
         }
-        let mut counts = [0; crate::postgres::LANES];
-        claim.page.rows.iter().chain(&claim.behind).for_each(|row| counts[row.lane() as usize] += 1);
-        claim.full =
-            taken.iter().copied().filter(|&lane| counts[lane as usize] >= limit / taken.len() as i64).collect();
     }
 
     async fn writers(&mut self, connection: &Connection) -> Result<Option<Vec<Option<String>>>> {

@@ -19,6 +19,7 @@ mod floor;
 mod lanes;
 pub mod requeue;
 mod settle;
+mod shares;
 pub mod upkeep;
 
 pub use claim::{Claim, Demand, Scanner};
