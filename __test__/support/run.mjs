@@ -19,8 +19,8 @@ import { reapOnExit } from './servers/reaper.mjs';
 const TEST_DIR = fileURLToPath(new URL('..', import.meta.url));
 const SERVERS = { TEST_DATABASE_URL: startPostgres, TEST_AMQP_URL: startRabbitMq, TEST_KAFKA_BROKERS: startKafka };
 
-// The library falls back on these, so a test could otherwise reach a developer's real servers.
-const AMBIENT_SETTINGS = /^(DATABASE_URL|AMQP_URL|PG.*)$/;
+// The library and the command fall back on these, so a test could otherwise reach a developer's real servers.
+const AMBIENT_SETTINGS = /^(DATABASE_URL|AMQP_URL|KAFKA_BROKERS|PG.*|OUTBOX_.*)$/;
 
 const { values: options, positionals: files } = parseArgs({
   allowPositionals: true,
