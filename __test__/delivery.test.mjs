@@ -3,12 +3,12 @@
 import assert from 'node:assert/strict';
 import { randomBytes } from 'node:crypto';
 import { after, describe, test } from 'node:test';
-import { sources } from './support/delivery-sources.mjs';
 import { event } from './support/fixture.mjs';
 import { assertHistory } from './support/history.mjs';
 import { idsOf, NEVER_POLL, openClient } from './support/outbox-checks.mjs';
 import { startPostgres } from './support/servers/postgres.mjs';
 import { sinks } from './support/sinks/index.mjs';
+import { sources } from './support/sources.mjs';
 import { until } from './support/until.mjs';
 
 // A slot cannot be made while any transaction on its server is open, and other files keep some open for long.

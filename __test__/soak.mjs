@@ -5,9 +5,9 @@
 import { randomInt } from 'node:crypto';
 import { parseArgs } from 'node:util';
 import { brokers } from './support/faults/brokers.mjs';
-import { sources } from './support/faults/sources.mjs';
 import { runFaultSuite } from './support/faults/suite.mjs';
 import { checkHistory } from './support/history.mjs';
+import { sources } from './support/sources.mjs';
 
 /** An allocator's ups and downs stay below this; a leak of 100 bytes an event, in the default run, does not. */
 const FLAT_GROWTH_MB = 12;

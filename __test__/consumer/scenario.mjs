@@ -4,11 +4,13 @@
 import assert from 'node:assert/strict';
 import { describe } from 'node:test';
 import { fileURLToPath } from 'node:url';
-import { defer, migratedOutbox } from '../support/fixture.mjs';
+import { migratedOutbox } from '../support/fixture.mjs';
 import { inlets } from '../support/inlets/index.mjs';
 import { startNode } from '../support/node-script.mjs';
 import { openHandler } from '../support/sinks/handler.mjs';
 import { until } from '../support/until.mjs';
+
+export { gate, only, series, spread } from '../support/scripted.mjs';
 
 export const QUICK_RETRIES = { retryDelayMs: 1, maxRetryDelayMs: 5 };
 const MOST_RESTARTS = 10;
@@ -22,10 +24,6 @@ export function onEveryInlet(subject, declare) {
     });
   }
 }
-
-export const series = (aggregate, length) => Array.from({ length }, (_, n) => `${aggregate}:${n + 1}`);
-export const spread = (prefix, length) => Array.from({ length }, (_, n) => `${prefix}${n}:1`);
-export const only = (aggregate, names) => names.filter((name) => name.startsWith(`${aggregate}:`));
 
 export function message(name, fields) {
   const [aggregateId, n] = name.split(':');
@@ -42,16 +40,6 @@ export const record = ({ id }, { client }) => client.query('INSERT INTO effects 
 export async function recordAndReply(message, context) {
   await record(message, context);
   await context.enqueue(reply(message));
-}
-
-/** Make it after the scenario, so that it opens before the outbox closes. */
-export function gate(t) {
-  let open;
-  const opened = new Promise((resolve) => {
-    open = resolve;
-  });
-  defer(t, open);
-  return { open, opened };
 }
 
 /** Open the inlet first, so that it outlasts the consumers. */

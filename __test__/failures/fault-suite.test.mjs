@@ -2,9 +2,9 @@ import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
 import { brokers } from '../support/faults/brokers.mjs';
 import { relayFaults } from '../support/faults/catalogue.mjs';
-import { sources } from '../support/faults/sources.mjs';
 import { runFaultSuite } from '../support/faults/suite.mjs';
 import { assertHistory } from '../support/history.mjs';
+import { sources } from '../support/sources.mjs';
 
 const seed = process.env.TEST_SEED ?? '1';
 

@@ -3,6 +3,7 @@ import { describe, it } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { PermanentError } from 'pg-outbox-relay';
 import { defer, event, migratedOutbox } from '../support/fixture.mjs';
+import { gate } from '../support/gate.mjs';
 import { until } from '../support/until.mjs';
 
 const named = (name, aggregateId = 1) => event(aggregateId, 0, { type: name });
@@ -55,10 +56,7 @@ describe('a waiting line', { concurrency: true }, () => {
   });
 
   it('does not send an event in flight again when an operator retries it', async (t) => {
-    let finish;
-    const slow = new Promise((resolve) => {
-      finish = resolve;
-    });
+    const { opened: slow, open: finish } = gate();
     const behave = (_, { attempt }) => (attempt === 1 ? Promise.reject(new Error('no')) : slow);
     const { outbox, relay, commit, calls, settled, sql } = await relayed(t, behave, { retryDelayMs: 1 });
     defer(t, finish);

@@ -4,6 +4,7 @@ import assert from 'node:assert/strict';
 import pg from 'pg';
 import { OutboxError } from 'pg-outbox-relay';
 import { defer, event, runSql, uniqueName } from './fixture.mjs';
+import { gate } from './gate.mjs';
 import { openHandler } from './sinks/handler.mjs';
 import { until } from './until.mjs';
 
@@ -52,20 +53,18 @@ export async function assertRoundTrip(outbox) {
   assert.deepEqual(idsOf(await drainToList(outbox)), [id]);
 }
 
-/** The relays' sessions in the database that `sql` queries. */
-export function relaySessions(sql) {
-  return sql(`SELECT application_name, state FROM pg_stat_activity
-    WHERE datname = current_database() AND application_name LIKE 'pg-outbox-relay%'`);
+/** The other sessions that meet an SQL condition, in the database that `sql` queries. */
+export function sessions(sql, condition) {
+  return sql(`SELECT * FROM pg_stat_activity
+    WHERE datname = current_database() AND pid <> pg_backend_pid() AND ${condition}`);
 }
+
+export const relaySessions = (sql) => sessions(sql, "application_name LIKE 'pg-outbox-relay%'");
 
 /** A sink whose calls do not end until `release`. Make it after its outbox, so that it lets go before that closes. */
 export function heldHandler(t) {
   const calls = [];
-  let release;
-  const released = new Promise((resolve) => {
-    release = resolve;
-  });
-  defer(t, release);
+  const { opened: released, open: release } = gate(t);
   const publish = (event, context) => {
     calls.push({ event, context });
     return released;

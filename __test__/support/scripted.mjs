@@ -1,8 +1,10 @@
 // For tests that decide what becomes of each event. An event is named by its aggregate and its number, as in 'a:1'.
 
-import pg from 'pg';
-import { defer, event, migratedOutbox } from './fixture.mjs';
+import { event, migratedOutbox } from './fixture.mjs';
+import { openClient, sessions } from './outbox-checks.mjs';
 import { until } from './until.mjs';
+
+export { gate } from './gate.mjs';
 
 /** Retries that a test does not have to wait for. */
 export const QUICK_RETRIES = { retryDelayMs: 10, maxRetryDelayMs: 50 };
@@ -26,15 +28,6 @@ export const spread = (prefix, length) => Array.from({ length }, (_, n) => `${pr
 export const only = (aggregate, names) => names.filter((name) => name.startsWith(`${aggregate}:`));
 
 export const range = (length) => Array.from({ length }, (_, n) => n);
-
-/** A promise, and the function that resolves it. */
-export function gate() {
-  let open;
-  const opened = new Promise((resolve) => {
-    open = resolve;
-  });
-  return { opened, open };
-}
 
 export const never = () => new Promise(() => {});
 
@@ -78,16 +71,10 @@ export async function scenario(t, serverUrl) {
         },
         `a status of ${JSON.stringify(expected)}`,
       ),
-    /** The other sessions on this database that meet an SQL condition. */
-    sessions: (condition) =>
-      sql(`SELECT * FROM pg_stat_activity
-           WHERE datname = current_database() AND pid <> pg_backend_pid() AND backend_type = 'client backend'
-             AND ${condition}`),
+    sessions: (condition) => sessions(sql, `backend_type = 'client backend' AND ${condition}`),
     /** A connection of its own, with a transaction open. */
     async begin(mode = '') {
-      const client = new pg.Client(url).on('error', () => {});
-      await client.connect();
-      defer(t, () => client.end());
+      const client = await openClient(t, url);
       await client.query(`BEGIN ${mode}`);
       return client;
     },

@@ -22,4 +22,4 @@ export const startProxy = async (url, delayMs) => (await load('proxy')).startPro
 export const findJava = async () => (await load('servers/install')).findServer('java');
 
 /** @type {(name: string, artifacts: string[]) => Promise<string>} */
-export const findJars = async (name, artifacts) => (await load('servers/install')).findJars(name, artifacts);
+export const findJars = async (name, artifacts) => (await load('servers/maven')).findJars(name, artifacts);

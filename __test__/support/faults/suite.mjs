@@ -4,7 +4,7 @@
 
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { defer, emptyDatabase } from '../fixture.mjs';
+import { defer, event } from '../fixture.mjs';
 import { startProxy } from '../proxy.mjs';
 import { startPostgres } from '../servers/postgres.mjs';
 import { until } from '../until.mjs';
@@ -31,13 +31,14 @@ export async function runFaultSuite(t, options) {
   const { seed, events, faults = 1, extra = [], omit = [], overlap = false, log = () => {} } = options;
   const stage = await setStage(t, options);
   const { source, broker, seats } = stage;
-  const catalogue = { ...serverFaults, ...broker.faults, ...source.faults, ...relayFaults };
+  const catalogue = { ...serverFaults, ...broker.faults, ...relayFaults };
   const planner = seededRandom(seed, 'plan');
   const kinds = Object.keys(catalogue).filter((kind) => !omit.includes(kind));
   const rounds = Array.from({ length: Math.ceil(faults / kinds.length) }, (_, n) => [...kinds, ...(n ? [] : extra)]);
   const plan = rounds.flatMap(planner.shuffled).map((kind, n) => ({ kind, random: seededRandom(seed, `fault ${n}`) }));
 
-  const writers = new Writers(stage.url, source.write, seed);
+  const toEvent = ({ id, aggregate, n }) => event(aggregate, n, { id });
+  const writers = new Writers(source.url, (client, batch) => source.enqueue(client, batch.map(toEvent)), seed);
   defer(t, () => writers.stop());
   const fired = Object.fromEntries(kinds.map((kind) => [kind, 0]));
   const memory = [];
@@ -71,7 +72,7 @@ export async function runFaultSuite(t, options) {
 
   // A drain that stalls is not an error yet: the checker says what is missing.
   const complete = await advance(arrivals(writers.events, broker.receipts), writers.committed);
-  if (complete && source.isDrained) await until(source.isDrained, 'the source to have nothing left');
+  if (complete) await source.drained();
   for (const { relay } of seats) assert(relay.isRunning, 'a relay ended by itself');
   await Promise.all(seats.map(({ relay }) => relay.stop()));
   await broker.settled();
@@ -83,12 +84,11 @@ export async function runFaultSuite(t, options) {
 async function setStage(t, options) {
   const [postgres, broker] = await Promise.all([startPostgres(), options.broker.open(t)]);
   defer(t, () => postgres.stop());
-  const database = await emptyDatabase(t, postgres.url);
-  const source = await options.source.open(t, database);
+  const source = await options.source.open(t, postgres.url, { noSlot: true });
   const everyRelay = [];
 
   async function openSeat() {
-    const proxies = { database: await startProxy(database.url), broker: await startProxy(broker.url) };
+    const proxies = { database: await startProxy(source.url), broker: await startProxy(broker.url) };
     defer(t, () => Promise.all([proxies.database.stop(), proxies.broker.stop()]));
     const relayOptions = { ...source.options, sink: broker.sinkAt(proxies.broker.url) };
     const seat = {
@@ -102,7 +102,7 @@ async function setStage(t, options) {
     return seat;
   }
   const seats = await Promise.all(Array.from({ length: RELAYS }, openSeat));
-  return { url: database.url, postgres, broker, source, seats, everyRelay };
+  return { url: source.url, postgres, broker, source, seats, everyRelay };
 }
 
 /** Waits until no relay reports the codes, so that the last fault's report is not taken for the next one's. */

@@ -11,7 +11,7 @@ import { reapOnExit } from './reaper.mjs';
 
 // Root's servers run under another account, which cannot read root's home.
 const defaultCacheDir = join(isRoot ? '/var/cache' : join(homedir(), '.cache'), 'pg-outbox-relay');
-const cacheDir = resolve(process.env.TEST_SERVER_CACHE || defaultCacheDir);
+export const cacheDir = resolve(process.env.TEST_SERVER_CACHE || defaultCacheDir);
 
 const SERVERS = {
   postgres: {
@@ -78,35 +78,6 @@ export async function findServer(name, { version } = {}) {
     }
   }
   throw new Error(`Could not install ${name}.\n${failures.join('\n')}\nRun: ${offered.at(-1).command}`);
-}
-
-/** Resolves to the class path of Maven artifacts, each `group:name:version`, with all that they need to run. */
-export async function findJars(name, artifacts) {
-  const dir = join(cacheDir, name);
-  async function install(target, scratch) {
-    const { binDir, env } = await findServer('maven');
-    const pom = join(scratch, 'pom.xml');
-    await mkdir(scratch);
-    await writeFile(pom, pomOf(artifacts));
-    const goal = 'org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies';
-    const settings = [`-Dmaven.repo.local=${scratch}`, `-DoutputDirectory=${target}`, '-DincludeScope=runtime'];
-    const args = ['--batch-mode', '--quiet', '--file', pom, ...settings, goal];
-    await run(join(binDir, 'mvn'), args, { env: { ...process.env, ...env } }).catch((error) => {
-      throw new Error(`Maven could not resolve ${artifacts.join(', ')}.\n${error.stdout}${error.stderr}`);
-    });
-  }
-  if (!existsSync(dir)) await installAtomically({ label: `${name} with Maven`, dir, install });
-  return join(dir, '*');
-}
-
-function pomOf(artifacts) {
-  const coordinates = (artifact) => {
-    const [group, name, version] = artifact.split(':');
-    return `<groupId>${group}</groupId><artifactId>${name}</artifactId><version>${version}</version>`;
-  };
-  const dependencies = artifacts.map((artifact) => `<dependency>${coordinates(artifact)}</dependency>`);
-  return `<project><modelVersion>4.0.0</modelVersion>${coordinates('test:jars:0')}
-    <dependencies>${dependencies.join('')}</dependencies></project>`;
 }
 
 function majorVersionOfJava(binDir) {
@@ -188,7 +159,7 @@ async function relocateErlang(root) {
  * Installs into a private folder and publishes it with a symlink, since a conda environment cannot be moved. Of two
  * racing processes one link wins, and a killed install leaves neither a lock nor half a server.
  */
-async function installAtomically({ label, dir, install }) {
+export async function installAtomically({ label, dir, install }) {
   console.error(`Installing ${label} into ${dir}`);
   await mkdir(cacheDir, { recursive: true });
   const attempt = await mkdtemp(`${dir}.`);
@@ -213,4 +184,4 @@ function newestFirst(parent, suffix = '') {
 }
 
 const pathWith = (dir) => `${dir}${delimiter}${process.env.PATH}`;
-const run = (program, args, options) => promisify(execFile)(program, args, { maxBuffer: Infinity, ...options });
+export const run = (program, args, options) => promisify(execFile)(program, args, { maxBuffer: Infinity, ...options });

@@ -3,7 +3,8 @@ import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { connect } from 'node:net';
 import { join } from 'node:path';
-import { findJars, findServer } from './install.mjs';
+import { findServer } from './install.mjs';
+import { findJars } from './maven.mjs';
 import { freePort, LOOPBACK } from './ports.mjs';
 import { Sandbox } from './sandbox.mjs';
 

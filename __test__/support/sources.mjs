@@ -1,8 +1,10 @@
-// Every source that the delivery suite runs on. `open(t, serverUrl, { anyBytes })` resolves to an `emptyDatabase` with an
-// outbox, whose payloads need not be JSON if `anyBytes`, and:
+// Every source that the delivery suite and the fault suite run on. `open(t, serverUrl, needs)` takes `anyBytes`, for
+// payloads that are not JSON, and `noSlot`, to leave the slot and the publication for the relays to make.
+// It resolves to an `emptyDatabase` with an outbox, and:
 // - `options`, for the relays;
 // - `enqueue(client, events)` and `commit(events)`, as an outbox has them;
-// - `marked()`, the ids that the source will never send again, and `drained()`, which waits until that is all of them.
+// - `marked()`, the ids that the source will never send again, and `drained()`, which waits until that is all of them;
+// - `hasOneReader`, if the relays stand by for the one that streams.
 
 import { randomUUID } from 'node:crypto';
 import { emptyDatabase, migratedOutbox, openOutbox } from './fixture.mjs';
@@ -11,8 +13,8 @@ import { until } from './until.mjs';
 
 export const sources = [
   { name: 'polling', open: outboxTable({}), hasOutboxTable: true },
-  { name: 'WAL wake-ups', open: outboxTable({ source: 'wal' }), hasOutboxTable: true, needsSlots: true },
-  { name: 'a streamed table', open: streamedTable, needsSlots: true },
+  { name: 'wal', open: outboxTable({ source: 'wal' }), hasOutboxTable: true, needsSlots: true },
+  { name: 'streamed', open: streamedTable, needsSlots: true },
 ];
 
 function outboxTable(options) {
@@ -29,21 +31,23 @@ function outboxTable(options) {
   };
 }
 
-async function streamedTable(t, serverUrl, { anyBytes } = {}) {
+async function streamedTable(t, serverUrl, { anyBytes, noSlot } = {}) {
   const database = await emptyDatabase(t, serverUrl);
   const { name, pool, sql } = database;
   const { outbox } = openOutbox(t, { pool });
   await sql(`CREATE TABLE events (id uuid, payload ${anyBytes ? 'bytea' : 'jsonb'}, type text, "aggregateType" text,
-                                  "aggregateId" text, headers json, "correlationId" text);
-             CREATE PUBLICATION events FOR TABLE events`);
-  await sql("SELECT pg_create_logical_replication_slot($1, 'pgoutput')", [name]);
+                                  "aggregateId" text, headers json, "correlationId" text)`);
+  if (!noSlot) {
+    await sql('CREATE PUBLICATION events FOR TABLE events');
+    await sql("SELECT pg_create_logical_replication_slot($1, 'pgoutput')", [name]);
+  }
   const parts = ['id', 'payload', 'type', 'aggregateType', 'aggregateId', 'headers', 'correlationId'];
   const columns = Object.fromEntries(parts.map((part) => [part, part]));
 
   async function enqueue(client, events) {
     const rows = [events].flat().map(({ payload, payloadJson, ...event }) => {
       const body = Buffer.isBuffer(payload) ? payload : Buffer.from(payloadJson ?? JSON.stringify(payload));
-      return { ...event, id: randomUUID(), payload: anyBytes ? `\\x${body.toString('hex')}` : payload };
+      return { id: randomUUID(), ...event, payload: anyBytes ? `\\x${body.toString('hex')}` : payload };
     });
     const insert = 'INSERT INTO events SELECT * FROM json_populate_recordset(NULL::events, $1)';
     await client.query(insert, [JSON.stringify(rows)]);
@@ -59,6 +63,7 @@ async function streamedTable(t, serverUrl, { anyBytes } = {}) {
     ...database,
     outbox,
     options: { source: { type: 'wal', table: 'events', columns, slot: name, publication: 'events' } },
+    hasOneReader: true,
     enqueue,
     async commit(events) {
       const ids = await enqueue(pool, events);
