@@ -5,7 +5,15 @@ import pg from 'pg';
 import oldPg from 'pg-8.7';
 import { enqueue } from 'pg-outbox-relay';
 import { defer, event, migratedOutbox, openOutbox } from './support/fixture.mjs';
-import { assertRoundTrip, drainToList, idsOf, NEVER_POLL, openClient, outboxError } from './support/outbox-checks.mjs';
+import {
+  assertRoundTrip,
+  createRole,
+  drainToList,
+  idsOf,
+  NEVER_POLL,
+  openClient,
+  outboxError,
+} from './support/outbox-checks.mjs';
 import { openHandler } from './support/sinks/handler.mjs';
 import { until } from './support/until.mjs';
 
@@ -129,6 +137,27 @@ test('an id that is already there is an error that names it', async (t) => {
   const id = await commit(event('a', 1));
   await assert.rejects(commit([event('a', 2), event('a', 3, { id })]), outboxError('DUPLICATE_ID', new RegExp(id)));
   assert.deepEqual(await sql('SELECT payload FROM outbox'), [{ payload: { n: 1 } }]);
+});
+
+test("a clash in a unique index of the user's own is not called a duplicate id", async (t) => {
+  const role = await createRole(t);
+  const { url, sql, commit } = await migratedOutbox(t);
+  await sql(`CREATE UNIQUE INDEX once_each ON outbox (aggregate_id); GRANT INSERT ON outbox TO ${role.name}`);
+  const id = await commit(event('a', 1));
+  // A role that may only insert is not told the key.
+  for (const write of [commit, openOutbox(t, { connectionString: role.login(url) }).commit]) {
+    await assert.rejects(write(event('a', 2)), outboxError('DATABASE_ERROR', /once_each/));
+    await assert.rejects(write(event('b', 1, { id })), outboxError('DUPLICATE_ID'));
+  }
+});
+
+test('a database that has become read-only is an outage, as it is for the relay', async (t) => {
+  const { outbox } = await migratedOutbox(t);
+  const write = outbox.transaction(async ({ client, enqueue }) => {
+    await client.query('SET TRANSACTION READ ONLY');
+    await enqueue(event('a', 1));
+  });
+  await assert.rejects(write, outboxError('DATABASE_UNAVAILABLE', /read-only/));
 });
 
 test('an aggregate id may be a string, a number or a bigint', async (t) => {

@@ -27,7 +27,8 @@ export function explainSqlError(thrown: unknown): OutboxError {
   const cause = driverError(thrown);
   const state = String(Object(cause).code);
   if (state === '25P02') return transactionAborted(cause);
-  const answered = /^(?!08|53|57P|E)[\dA-Z]{5}$/.test(state);
+  // 25006 is a standby after a fail-over, and 25P03 a session that the server has ended.
+  const answered = /^(?!08|53|57P|25006|25P03|E)[\dA-Z]{5}$/.test(state);
   const code = /^(28|3D)/.test(state) ? 'DATABASE_REFUSED' : answered ? 'DATABASE_ERROR' : 'DATABASE_UNAVAILABLE';
   return new OutboxError(code, `PostgreSQL: ${messageOf(cause)}`, { cause });
 }
@@ -47,7 +48,9 @@ export function explainWriteError(thrown: unknown, table: string): OutboxError {
     case '42501':
       return explain('PERMISSION_DENIED', `${messageOf(cause)}. Run: GRANT INSERT ON ${table} TO <this role>;`);
     case '23505': {
-      const id = /\(id\)=\(([\da-f-]{36})\)/.exec(String(detail))?.[1];
+      const id = /^[^(]*\(id\)=\(([\da-f-]{36})\)/.exec(String(detail))?.[1];
+      // An adopted table may have unique indexes of its own. A role that may not read the key gets no detail.
+      if (detail ? !id : !/_pkey\b/.test(messageOf(cause))) return explainSqlError(cause);
       const taken = `An event with ${id ? `the id ${id}` : 'this id'} is already in ${table}.`;
       return explain('DUPLICATE_ID', `${taken} Roll the transaction back; leave id out to get a new one.`);
     }

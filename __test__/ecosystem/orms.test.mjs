@@ -129,7 +129,7 @@ for (const [name, open] of Object.entries(ORMS)) {
         DUPLICATE_ID: (tx) => outbox.enqueue(tx, [secret, secret]),
         SCHEMA_MISSING: (tx) => missing.enqueue(tx, secret),
         TRANSACTION_ABORTED: (tx) => run(tx, 'SELECT 1/0').catch(() => outbox.enqueue(tx, secret)),
-        DATABASE_ERROR: (tx) => run(tx, 'SET TRANSACTION READ ONLY').then(() => outbox.enqueue(tx, secret)),
+        DATABASE_UNAVAILABLE: (tx) => run(tx, 'SET TRANSACTION READ ONLY').then(() => outbox.enqueue(tx, secret)),
       };
       for (const [code, fail] of Object.entries(failures)) {
         const check = (tx) => assert.rejects(fail(tx), outboxError(code, /^(?![\s\S]*secret)/));
