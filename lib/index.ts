@@ -4,14 +4,13 @@ export type { KafkaConnection } from './connection/kafka';
 export type { TlsOptions } from './connection/tls';
 export type { Consumer } from './consumer';
 export type {
-  Binding,
   ConsumerOptions,
   HandlerContext,
-  KafkaSource,
-  RabbitMqSource,
   Work,
   WorkDone,
 } from './consumer/options';
+export type { KafkaSource } from './consumer/kafka-source';
+export type { Binding, RabbitMqSource } from './consumer/rabbitmq-source';
 export type { Session, SessionOptions } from './consumer/session';
 export type { FailureGroup, Finding, RelayReport } from './diagnosis';
 export { enqueue } from './enqueue';

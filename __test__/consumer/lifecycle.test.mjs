@@ -128,3 +128,14 @@ onEveryInlet('starting and stopping', (open) => {
     assert.deepEqual(seen, ['a:1']);
   });
 });
+
+it("a consumer refuses by name the relay's options that it could not follow", (t) => {
+  const { outbox } = openOutbox(t, { connectionString: process.env.TEST_DATABASE_URL });
+  const options = { from: { type: 'rabbitmq', url: process.env.TEST_AMQP_URL, queue: 'unused' }, handler() {} };
+  const refused = { source: { type: 'wal', table: 'other', columns: 'classic' }, logger: console, sink: {} };
+  for (const [name, value] of Object.entries(refused)) {
+    const make = () => outbox.consumer({ ...options, relay: { [name]: value } });
+    assert.throws(make, outboxError('INVALID_OPTION', new RegExp(`options.relay.${name}`)));
+  }
+  outbox.consumer({ ...options, relay: { source: 'wal' } });
+});

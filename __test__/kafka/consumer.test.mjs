@@ -3,7 +3,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import kafkajs from 'kafkajs';
-import { defer, event, uniqueName } from '../support/fixture.mjs';
+import { event, uniqueName } from '../support/fixture.mjs';
 import { assertHistory } from '../support/history.mjs';
 import { openKafka } from '../support/inlets/kafka.mjs';
 import { idsOfRecords } from '../support/kafka-client.mjs';
@@ -21,13 +21,6 @@ async function setUp(t, { partitions = 1 } = {}) {
   }
   const committed = () => inlet.client.committed(inlet.from.groupId, inlet.topic);
   return { ...context, ...inlet, consume, committed };
-}
-
-/** A gate that opens when the test ends at the latest, so that no handler holds up the clean-up. */
-function gateOf(t) {
-  const held = gate();
-  defer(t, held.open);
-  return held;
 }
 
 test('a new group starts at the earliest offset, and an old one where it stopped', async (t) => {
@@ -55,7 +48,7 @@ test('an offset is committed only behind messages that are all finished', async 
       topic,
       ids.map((id) => ({ partition, key: id, value: '{}', headers: { id } })),
     );
-  const [held, handled] = [gateOf(t), []];
+  const [held, handled] = [gate(t), []];
   await send(0, ['a', 'b', 'slow', 'c', 'd']);
   await consume(({ id }) => (id === 'slow' ? held.opened : handled.push(id)));
   await until(() => handled.length === 4, 'the messages around the slow one');
@@ -72,6 +65,7 @@ test('an offset is committed only behind messages that are all finished', async 
 
 for (const [protocol, config] of Object.entries({
   cooperative: {},
+  'broker-side': { 'group.protocol': 'consumer', 'session.timeout.ms': undefined, 'heartbeat.interval.ms': undefined },
   eager: { 'partition.assignment.strategy': 'range' },
 })) {
   test(`${protocol} rebalances lose nothing, repeat no effect and keep each aggregate in order`, async (t) => {
@@ -118,7 +112,7 @@ for (const [protocol, config] of Object.entries({
 
 test('a consumer that is full for longer than max.poll.interval.ms stays in its group and skips nothing', async (t) => {
   const { client, from, send, consume, acknowledged } = await setUp(t);
-  const [held, handled] = [gateOf(t), []];
+  const [held, handled] = [gate(t), []];
   const ids = range(30).map(String);
   await send(ids.map((id) => message(id, 'a')));
   const config = { ...from.config, 'max.poll.interval.ms': from.config['session.timeout.ms'] };

@@ -14,8 +14,11 @@ export interface AmqpAddress {
   vhost?: string;
   /** In seconds. */
   heartbeat?: number;
+  /** Ignored: it is accepted so that an address written for amqplib works. */
   frameMax?: number;
+  /** Ignored, as `frameMax` is. */
   channelMax?: number;
+  /** Ignored, as `frameMax` is. */
   locale?: string;
 }
 

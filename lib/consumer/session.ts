@@ -7,7 +7,7 @@ import type { Owner } from '../owner';
 import { callback, Misfit, object, parse, tagged } from '../shape';
 import { explainSqlError } from '../sql-errors';
 import { PoolTransaction, type Transaction } from '../transaction';
-import { type RabbitMqSource, rabbitMqSource } from './options';
+import { type RabbitMqSource, rabbitMqSource } from './rabbitmq-source';
 
 /** The options of {@link Outbox.session}. */
 export interface SessionOptions {
@@ -73,8 +73,7 @@ export class Session<Events extends EventMap = AnyEvents> {
   /** Waits for its transactions, and closes its connection to RabbitMQ. */
   close(): Promise<void> {
     this.#closing ??= Promise.allSettled(this.#running).then(async () => {
-      await request((done) => this.#native.close(done));
-      this.#release();
+      await request((done) => this.#native.close(done)).finally(this.#release);
     });
     return this.#closing;
   }

@@ -18,6 +18,9 @@ export interface RabbitMqSink extends AmqpConnection {
   format?: 'plain' | 'nestjs';
 }
 
+export const DEFAULT_EXCHANGE = 'events';
+export const bodyFormat = withDefault(oneOf('plain', 'nestjs'), 'plain');
+
 const dropList = object({ drop: oneOrMany(shortText) });
 const unroutable: Check<'retry' | 'drop' | { dropTypes: string[] }> = (value, path) =>
   typeof value === 'string' ? oneOf('retry', 'drop')(value, path) : { dropTypes: dropList(value, path).drop };
@@ -26,10 +29,10 @@ const fields = object({
   type: oneOf('rabbitmq'),
   url: anything,
   tls: anything,
-  exchange: withDefault(text(255, { allowEmpty: true }), 'events'),
+  exchange: withDefault(text(255, { allowEmpty: true }), DEFAULT_EXCHANGE),
   routingKey: withDefault(addressTemplate, '{type}'),
   unroutable: withDefault(unroutable, 'retry'),
-  format: withDefault(oneOf('plain', 'nestjs'), 'plain'),
+  format: bodyFormat,
 });
 
 export function rabbitMqSink(value: unknown, path: string) {
