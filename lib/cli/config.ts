@@ -2,30 +2,31 @@
 
 import { dirname, resolve } from 'node:path';
 import { LineCounter, parseDocument } from 'yaml';
-import { anything, boolean, integer, isRecord, object, optional, parse, text } from '../shape';
+import { type RelayOptions, ruleFields } from '../relay-options';
+import { anything, boolean, type Check, expected, integer, isRecord, object, optional, parse, text } from '../shape';
 import { misuse, readText } from './values';
 
 const name = optional(text(65_536));
 const TLS_FILES: Record<string, string> = { caFile: 'ca', certFile: 'cert', keyFile: 'key' };
 
-// What is passed on as it is gets checked by the relay.
+// They are named here so that every command refuses a misspelt name, and not only `relay`, which checks their values.
+const relayFields = {
+  source: (value) => (isRecord(value) ? { type: 'wal', ...value } : value),
+  ...ruleFields,
+  batchSize: anything,
+  maxConnections: anything,
+} satisfies Record<Exclude<keyof RelayOptions, 'sink' | 'logger'>, Check<unknown>>;
+
 const fields = object({
   databaseUrl: name,
   schema: name,
   table: name,
-  source: anything,
-  sink: optional((value, path) => (isRecord(value) ? value : object({})(value, path)) as Record<string, unknown>),
-  ordering: anything,
-  maxAttempts: anything,
-  onDead: anything,
-  retryDelayMs: anything,
-  maxRetryDelayMs: anything,
-  batchSize: anything,
-  maxConnections: anything,
+  sink: optional((value, path) => (isRecord(value) ? value : expected('an object', value, path))),
   intervalMs: optional(integer(1)),
   stopTimeoutMs: optional(integer(0)),
   migrate: optional(boolean),
   listen: (value, path) => name(typeof value === 'number' ? String(value) : value, path),
+  ...relayFields,
 });
 
 export type Config = Partial<ReturnType<typeof fields>>;

@@ -4,6 +4,7 @@ import { type Command, Option } from 'commander';
 import { createOutbox, type Outbox } from '../outbox';
 import { type Config, readConfig } from './config';
 import { note, oneLine } from './terminal';
+import { yesOrNo } from './values';
 import { inCommandTerms } from './wording';
 
 interface TableFlags {
@@ -28,6 +29,9 @@ export function setting(flags: string, description: string, variable?: string): 
   if (process.env[name] === '') delete process.env[name];
   return option.env(name);
 }
+
+export const toggle = (flag: string, description: string) =>
+  setting(`${flag} [boolean]`, description).argParser(yesOrNo).preset('true');
 
 export const log = (line: string) => note(`${new Date().toISOString()} ${oneLine(inCommandTerms(line))}`);
 

@@ -1,20 +1,18 @@
+// A broker's addresses and secrets, which differ between deployments. Its other options are in the config file.
+
 import type { Command } from 'commander';
 import type { Sink } from '../relay-options';
 import { type Config, overlay } from './config';
-import { setting } from './context';
-import { commaList, misuse, readText, yesOrNo } from './values';
+import { setting, toggle } from './context';
+import { misuse, readText } from './values';
 
-export interface SinkFlags {
+interface SinkFlags {
   sink?: string;
   amqpUrl?: string;
   exchange?: string;
   routingKey?: string;
-  unroutable?: string;
-  dropUnroutable?: string[];
-  format?: string;
   kafkaBrokers?: string;
   topic?: string;
-  compression?: string;
   kafkaTls?: boolean;
   saslMechanism?: string;
   saslUsername?: string;
@@ -23,8 +21,8 @@ export interface SinkFlags {
 }
 
 const OWN_FLAGS: Record<string, (keyof SinkFlags)[]> = {
-  rabbitmq: ['amqpUrl', 'exchange', 'routingKey', 'unroutable', 'dropUnroutable', 'format'],
-  kafka: ['kafkaBrokers', 'topic', 'compression', 'kafkaTls', 'saslMechanism', 'saslUsername', 'saslPassword'],
+  rabbitmq: ['amqpUrl', 'exchange', 'routingKey'],
+  kafka: ['kafkaBrokers', 'topic', 'kafkaTls', 'saslMechanism', 'saslUsername', 'saslPassword'],
 };
 
 export function withSinkFlags(command: Command): Command {
@@ -36,16 +34,10 @@ export function withSinkFlags(command: Command): Command {
     .addOption(setting('--amqp-url <url>', "one URL, or a cluster's with commas between them", 'AMQP_URL'))
     .addOption(setting('--exchange <name>', 'by default events'))
     .addOption(setting('--routing-key <template>', 'by default {type}'))
-    .addOption(setting('--unroutable <rule>', 'for events with no queue').choices(['retry', 'drop']))
-    .addOption(
-      setting('--drop-unroutable <types>', 'drop only these types').argParser(commaList).conflicts('unroutable'),
-    )
-    .addOption(setting('--format <format>', "the body's shape").choices(['plain', 'nestjs']))
     .optionsGroup('Kafka:')
     .addOption(setting('--kafka-brokers <list>', 'host:port, with commas between them', 'KAFKA_BROKERS'))
     .addOption(setting('--topic <template>', 'by default outbox.event.{aggregateType}'))
-    .addOption(setting('--compression <codec>', 'none, gzip, snappy, lz4 or zstd'))
-    .addOption(setting('--kafka-tls [boolean]', 'connect with TLS').argParser(yesOrNo).preset('true'))
+    .addOption(toggle('--kafka-tls', 'connect with TLS'))
     .addOption(setting('--sasl-mechanism <name>', 'plain, scram-sha-256 or scram-sha-512'))
     .addOption(setting('--sasl-username <name>', 'for SASL'))
     .addOption(setting('--sasl-password <password>', 'prefer the variable, which ps does not show'));
@@ -66,16 +58,15 @@ export function sinkFrom(command: Command, { sink: file }: Config): Sink | undef
 
   const tls = flags.caFile ? { ...Object(file?.tls), ca: readText(flags.caFile) } : undefined;
   if (type === 'rabbitmq') {
-    const { amqpUrl: url, exchange, routingKey, format, dropUnroutable: drop } = flags;
-    const unroutable = drop ? { drop } : flags.unroutable;
-    return overlay(file, { type, url, tls, exchange, routingKey, format, unroutable }) as Sink;
+    const { amqpUrl: url, exchange, routingKey } = flags;
+    return overlay(file, { type, url, tls, exchange, routingKey }) as Sink;
   }
-  const { kafkaBrokers: brokers, topic, compression, kafkaTls } = flags;
+  const { kafkaBrokers: brokers, topic, kafkaTls } = flags;
   const login = { mechanism: flags.saslMechanism, username: flags.saslUsername, password: flags.saslPassword };
   const sasl = Object.values(login).some(Boolean) ? overlay(Object(file?.sasl), login) : undefined;
   // Asking for TLS must not discard the file's certificates.
   const security = tls ?? (kafkaTls && file?.tls ? undefined : kafkaTls);
-  return overlay(file, { type, brokers, topic, compression, tls: security, sasl }) as Sink;
+  return overlay(file, { type, brokers, topic, tls: security, sasl }) as Sink;
 }
 
 function guessType(flags: SinkFlags, file: Config['sink'], isTyped: (name: string) => boolean): string | undefined {
