@@ -32,43 +32,6 @@ export interface TransactionAdapter {
 	/** Calls back once the transaction has ended, which wakes this process's relays. Without it, timers do. */
 	afterCommit?(callback: () => void): void;
 }
-/** The options of Node's `tls.connect` that the relay's connections follow. */
-export type TlsOptions = Pick<ConnectionOptions, "ca" | "cert" | "key" | "pfx" | "passphrase" | "servername" | "rejectUnauthorized" | "checkServerIdentity">;
-/** amqplib's object form of a URL. */
-export interface AmqpAddress {
-	protocol?: string;
-	hostname?: string;
-	port?: number;
-	username?: string;
-	password?: string;
-	vhost?: string;
-	/** In seconds. */
-	heartbeat?: number;
-	frameMax?: number;
-	channelMax?: number;
-	locale?: string;
-}
-/** How to reach RabbitMQ. */
-export interface AmqpConnection {
-	/** An `amqp://` or `amqps://` URL, or one for each node of a cluster. By default `AMQP_URL`. */
-	url?: string | AmqpAddress | readonly (string | AmqpAddress)[];
-	/** For `amqps://`: a private CA, a client certificate and so on. */
-	tls?: TlsOptions;
-}
-/** How to reach Kafka. */
-export interface KafkaConnection {
-	/** `host:port` of one or more brokers, as a list or with commas between them. */
-	brokers: string | readonly string[];
-	/** `true` trusts what Node trusts. */
-	tls?: boolean | Omit<TlsOptions, "pfx" | "servername">;
-	sasl?: {
-		mechanism: "plain" | "scram-sha-256" | "scram-sha-512";
-		username: string;
-		password: string;
-	};
-	/** More librdkafka settings, by their own names. Those that would break a guarantee are refused. */
-	config?: Record<string, string | number | boolean>;
-}
 /** Your event types and their payloads, such as `{ OrderCreated: { total: number } }`. */
 export type EventMap = object;
 /** The default {@link EventMap}: any type, with any payload. */
@@ -144,6 +107,22 @@ export interface HandlerSink<Events extends EventMap = AnyEvents> {
 	/** A call that takes longer has failed. By default 30 seconds. */
 	timeoutMs?: number;
 }
+/** The options of Node's `tls.connect` that the relay's connections follow. */
+export type TlsOptions = Pick<ConnectionOptions, "ca" | "cert" | "key" | "pfx" | "passphrase" | "servername" | "rejectUnauthorized" | "checkServerIdentity">;
+/** How to reach Kafka. */
+export interface KafkaConnection {
+	/** `host:port` of one or more brokers, as a list or with commas between them. */
+	brokers: string | readonly string[];
+	/** `true` trusts what Node trusts. */
+	tls?: boolean | Omit<TlsOptions, "pfx" | "servername">;
+	sasl?: {
+		mechanism: "plain" | "scram-sha-256" | "scram-sha-512";
+		username: string;
+		password: string;
+	};
+	/** More librdkafka settings, by their own names. Those that would break a guarantee are refused. */
+	config?: Record<string, string | number | boolean>;
+}
 /** Publishes to Kafka, with the topic, key and `id` header of Debezium's outbox router. */
 export interface KafkaSink extends KafkaConnection {
 	type: "kafka";
@@ -151,6 +130,30 @@ export interface KafkaSink extends KafkaConnection {
 	topic?: string;
 	/** By default `'none'`, since not every client can read every codec. */
 	compression?: "none" | "gzip" | "snappy" | "lz4" | "zstd";
+}
+/** amqplib's object form of a URL. */
+export interface AmqpAddress {
+	protocol?: string;
+	hostname?: string;
+	port?: number;
+	username?: string;
+	password?: string;
+	vhost?: string;
+	/** In seconds. */
+	heartbeat?: number;
+	/** Ignored: it is accepted so that an address written for amqplib works. */
+	frameMax?: number;
+	/** Ignored, as `frameMax` is. */
+	channelMax?: number;
+	/** Ignored, as `frameMax` is. */
+	locale?: string;
+}
+/** How to reach RabbitMQ. */
+export interface AmqpConnection {
+	/** An `amqp://` or `amqps://` URL, or one for each node of a cluster. By default `AMQP_URL`. */
+	url?: string | AmqpAddress | readonly (string | AmqpAddress)[];
+	/** For `amqps://`: a private CA, a client certificate and so on. */
+	tls?: TlsOptions;
 }
 /** Publishes to RabbitMQ: persistent, mandatory and confirmed. */
 export interface RabbitMqSink extends AmqpConnection {
@@ -313,256 +316,6 @@ export declare class Relay extends EventEmitter<{
 	/** Answers at once, from memory. */
 	health(): Health;
 }
-/** Handles each message of a queue once, and sends what its handler enqueues. Get one from {@link Outbox.consumer}. */
-export declare class Consumer extends EventEmitter<{
-	warning: [
-		warning: OutboxError
-	];
-}> {
-	#private;
-	/** Starts consuming, and keeps the process alive until `stop`. It rejects and warns as {@link Relay.start} does. */
-	start(): Promise<void>;
-	/** Lets running handlers finish and their events be sent. Messages that have not begun go back to the broker. */
-	stop(options?: StopOptions): Promise<void>;
-	/** Answers at once, from memory. `delivering` says whether messages can be handled and their events sent. */
-	health(): Health;
-	/** Prometheus text: the same as {@link Outbox.metrics}. */
-	metrics(): Promise<string>;
-}
-interface MessageEnvelope extends Omit<EventEnvelope, "createdAt"> {
-	/** Empty if the producer gave none, and then the message is in no order. */
-	aggregateId: string;
-	/** The routing key or topic that it came by. */
-	destination: string | undefined;
-	/** The producer's timestamp, or else the time of arrival. */
-	createdAt: Date;
-	/** From Kafka: `partition:offset`. */
-	position: string | undefined;
-	/** 1 on the first try. */
-	attempt: number;
-}
-/** A received message. A body that is not JSON is a `Buffer`; without a type, its routing key or topic is its type. */
-export type Message<Events extends EventMap = AnyEvents> = {
-	[Type in keyof Events & string]: MessageEnvelope & {
-		type: Type;
-		payload: Events[Type];
-	};
-}[keyof Events & string];
-/** Writes events in the transaction that it came with. */
-export interface Enqueue<Events extends EventMap = AnyEvents> {
-	/** Resolves to the event's id. */
-	(event: NewEvent<Events>): Promise<string>;
-	/** Writes them in one statement, and resolves to their ids in order. */
-	(events: readonly NewEvent<Events>[]): Promise<string[]>;
-}
-/** An open transaction. Neither field may be used after it has ended. */
-export interface Transaction<Events extends EventMap = AnyEvents, Client = PoolClient> {
-	/** For your own statements. It refuses COMMIT and ROLLBACK, and everything once the transaction has ended. */
-	client: Client;
-	enqueue: Enqueue<Events>;
-}
-/** Routes messages from an exchange to the consumer's queue. */
-export interface Binding {
-	/** By default `'events'`. A missing one is declared as a durable topic exchange. */
-	exchange?: string;
-	/** One or more patterns, such as `'OrderCreated'` or `'#'`. */
-	routingKey: string | readonly string[];
-}
-/** A RabbitMQ queue. One that exists is never changed. */
-export interface RabbitMqSource extends AmqpConnection {
-	type: "rabbitmq";
-	queue: string;
-	/** Bound at each start. A string is a routing key on the exchange `events`. */
-	bindings?: readonly (string | Binding)[];
-	/** Whether to declare the queue, durable, if it is missing. By default it is if any other option describes it. */
-	declare?: boolean;
-	/** For a queue that is declared here. By default the broker's choice. */
-	queueType?: "classic" | "quorum";
-	/** For a queue that is declared here: only one consumer gets messages at a time, which keeps their order. */
-	singleActiveConsumer?: boolean;
-	/** Whether to serve sessions, on the queue `<queue>.sessions`. By default it does. */
-	sessions?: boolean;
-	/** `'nestjs'` takes a message's type and payload from a body of `{ pattern, data }`. */
-	format?: "plain" | "nestjs";
-}
-/** Kafka topics, read in a consumer group. A new group starts at the earliest offset. */
-export interface KafkaSource extends KafkaConnection {
-	type: "kafka";
-	topics: string | readonly string[];
-	groupId: string;
-}
-/** What a consumer's handler gets beside its message. */
-export interface HandlerContext<Events extends EventMap = AnyEvents, Client = PoolClient> extends Transaction<Events, Client> {
-	/** Aborted when the handler has timed out, or the consumer has stopped waiting for it. It can then commit nothing. */
-	readonly signal: AbortSignal;
-}
-/** What a {@link Work} resolves to. It only tells TypeScript the type of your ORM's transaction. */
-export interface WorkDone<Client> {
-	readonly client: Client;
-}
-/** Claims a message and runs its handler in the transaction that it is given. */
-export type Work = <Client extends object>(client: Client) => Promise<WorkDone<Client>>;
-/** The options of {@link Outbox.consumer}. */
-export interface ConsumerOptions<Events extends EventMap = AnyEvents, Client = PoolClient> {
-	from: RabbitMqSource | KafkaSource;
-	/**
-	 * Has your ORM open each handler's transaction, as in `(work) => db.transaction(work)`. The handler's `client` is
-	 * then the ORM's own. Write it above `handler`, so that TypeScript knows that type in time.
-	 */
-	transaction?(work: Work): PromiseLike<WorkDone<Client>>;
-	/**
-	 * Runs in a transaction, which commits when it resolves. If it throws, that is rolled back and the message is tried
-	 * again, or is dead at once if the error is a {@link PermanentError}.
-	 */
-	handler(message: Message<Events>, context: HandlerContext<Events, NoInfer<Client>>): unknown;
-	/** Where the handler's events go. By default this outbox's relay's sink, or else the default one on the same broker. */
-	sink?: Sink<Events>;
-	/** The other options of the relay that sends those events. */
-	relay?: Omit<RelayOptions<Events>, "sink" | "logger">;
-	/** Finds a message's id, for producers that keep it elsewhere. If it finds none, the broker's counts. */
-	messageId?(message: Message<Events>): string | number | bigint | null | undefined;
-	/** How many handlers may run at once, each for another aggregate. By default half of the pool. */
-	concurrency?: number;
-	/** How many messages may be held unacknowledged. By default 250, or more for a high `concurrency`. */
-	prefetch?: number;
-	/** A handler that takes longer has failed. By default 30 seconds. */
-	timeoutMs?: number;
-	/** After this many failures a message is stored as a dead letter. By default 8. Outages do not count. */
-	maxAttempts?: number;
-	/** By default an aggregate's later messages are stored behind its dead letter. `'continue'` handles them. */
-	onDead?: "wait" | "continue";
-	/** By default each aggregate's messages are handled in order. */
-	ordering?: "aggregate" | "none";
-	/** The wait after a message's first failure, which doubles with each further one. By default 500. */
-	retryDelayMs?: number;
-	/** The longest wait between a message's attempts. By default 30 seconds. */
-	maxRetryDelayMs?: number;
-	/** Gets the consumer's warnings. By default the outbox's logger. */
-	logger?: Logger;
-}
-/** The options of {@link Outbox.session}. */
-export interface SessionOptions {
-	/** The `from` of the consumer that is to send the events. That consumer must be on this outbox's table. */
-	via: RabbitMqSource;
-}
-/**
- * Transactions whose events a consumer sends, for a process that cannot keep a relay running.
- * Get one from {@link Outbox.session}.
- */
-export declare class Session<Events extends EventMap = AnyEvents> {
-	#private;
-	/**
-	 * Runs `work` in a transaction. If it enqueued anything, RabbitMQ must confirm a control message before the commit;
-	 * otherwise the transaction is rolled back. Once this resolves, the process is not needed any more.
-	 */
-	run<T>(work: (transaction: Transaction<Events>) => T): Promise<Awaited<T>>;
-	/** Waits for its transactions, and closes its connection to RabbitMQ. */
-	close(): Promise<void>;
-}
-/** Dead or retrying events of one type that failed for one kind of reason. */
-export interface FailureGroup {
-	state: "dead" | "retrying";
-	/** The code of the failure. */
-	code: string;
-	type: string;
-	/** The earliest of them. */
-	firstId: string;
-	/** Why that one failed. */
-	message: string;
-	events: number;
-	/** How many later events of their aggregates wait for them. */
-	waitingBehind: number;
-	/** True if there were over 50,000 failed or waiting events, so that the counts are lower bounds. */
-	estimated: boolean;
-}
-/** A running relay, in any process, as it last reported: every 2 seconds while it is busy, and else every 10. */
-export interface RelayReport {
-	id: string;
-	host: string;
-	pid: number;
-	/** The type of its sink. */
-	sink: string;
-	startedAt: Date;
-	seenAt: Date;
-	/** Why it is not delivering, if it is not. */
-	reason: Health["reason"] | null;
-	deliveredPerSecond: number;
-	failedPerSecond: number;
-	/** The mean time from an event's transaction to its confirm; `null` if it delivered none lately. */
-	latencyMs: number | null;
-}
-/** One result of {@link Outbox.doctor}. */
-export interface Finding {
-	/** What was checked, such as `schema`, `broker` or `slots`. */
-	check: string;
-	level: "ok" | "warning" | "failure";
-	message: string;
-	/** What to do, unless all is well. */
-	remedy?: string;
-}
-/**
- * Writes an event to the table `outbox` in the transaction that `client` has open, and resolves to its id.
- * It needs no set-up; use {@link createOutbox} for another table or schema.
- */
-export declare function enqueue<Events extends EventMap = AnyEvents>(client: TransactionHandle, event: NoInfer<NewEvent<Events>>): Promise<string>;
-/** Writes several events in one statement, and resolves to their ids in order. */
-export declare function enqueue<Events extends EventMap = AnyEvents>(client: TransactionHandle, events: readonly NoInfer<NewEvent<Events>>[]): Promise<string[]>;
-/** What {@link Inbox.claim} records. The same id in another queue is another key. */
-export interface Claim {
-	messageId: string | number | bigint;
-	/** Whoever handles it: a queue, a consumer group or an endpoint. */
-	queue: string;
-}
-/** A message is `dead` when it has been given up on, and `waiting` behind a dead one or for its turn. */
-export type LetterState = "dead" | "retrying" | "waiting";
-/** Picks the stored messages that match all of its fields. */
-export interface LetterFilter {
-	/** The message's id. */
-	id?: string | readonly string[];
-	state?: LetterState;
-	/** The queue, or the Kafka group. */
-	queue?: string;
-	type?: string;
-	aggregateType?: string;
-	aggregateId?: string | number | bigint;
-}
-/** A message that a consumer has stored instead of handling it. */
-export type Letter<Events extends EventMap = AnyEvents> = Message<Events> & {
-	queue: string;
-	state: LetterState;
-	/** How many times it has failed. */
-	attempts: number;
-	/** The last failure. */
-	error: {
-		code: string;
-		message: string;
-	} | undefined;
-	storedAt: Date;
-	/** Pass it as `after` to list the letters that follow. */
-	cursor: string;
-};
-/** The receiving side's records: which messages have been handled, and the dead letters. It is `outbox.inbox`. */
-export declare class Inbox<Events extends EventMap = AnyEvents> {
-	#private;
-	/**
-	 * Records a message in the transaction that `client` has open, and resolves to whether it is new. Do the message's
-	 * work in that same transaction, and only if it is. A second copy waits here until the first one's transaction ends.
-	 */
-	claim(client: TransactionHandle, message: Claim): Promise<boolean>;
-	/** Finds stored messages, in the order in which they were stored. A page ends early at 32 MiB. */
-	list(options?: LetterFilter & {
-		limit?: number;
-		after?: string;
-	}): Promise<Letter<Events>[]>;
-	/** Has a running consumer handle dead letters again, and then those behind them. Needs an `id` or a `state`. */
-	retry(options: LetterFilter & {
-		dryRun?: boolean;
-	}): Promise<number>;
-	/** Deletes stored messages for good, and lets their aggregates go on. Needs an `id` or a `state`. */
-	discard(options: LetterFilter & {
-		dryRun?: boolean;
-	}): Promise<number>;
-}
 /**
  * Where an event stands:
  * - `ready`: due, and next in line or behind others that are;
@@ -663,42 +416,60 @@ interface EventProgress {
 }
 /** An event as {@link Outbox.list} gives it. */
 export type ListedEvent<Events extends EventMap = AnyEvents> = OutboxEvent<Events> & EventProgress;
-/** The options of {@link createOutbox}. With neither `pool` nor `connectionString`: `DATABASE_URL`, then `PG*`. */
-export interface OutboxOptions {
-	/** Your app's pool. Relays open their own few connections with the same settings. It is never ended for you. */
-	pool?: Pool;
-	/** In place of `pool`: the outbox opens one when it needs one. */
-	connectionString?: string;
-	/** By default the connection's `search_path` decides. */
-	schema?: string;
-	/** By default `'outbox'`. */
-	table?: string;
-	/** Gets the warnings of this outbox's relays. */
-	logger?: Logger;
+/** Dead or retrying events of one type that failed for one kind of reason. */
+export interface FailureGroup {
+	state: "dead" | "retrying";
+	/** The code of the failure. */
+	code: string;
+	type: string;
+	/** The earliest of them. */
+	firstId: string;
+	/** Why that one failed. */
+	message: string;
+	events: number;
+	/** How many later events of their aggregates wait for them. */
+	waitingBehind: number;
+	/** True if there were over 50,000 failed or waiting events, so that the counts are lower bounds. */
+	estimated: boolean;
 }
-/** One outbox table: writing to it, relaying from it and looking after it. Get one from {@link createOutbox}. */
-export declare class Outbox<Events extends EventMap = AnyEvents> {
+/** A running relay, in any process, as it last reported: every 2 seconds while it is busy, and else every 10. */
+export interface RelayReport {
+	id: string;
+	host: string;
+	pid: number;
+	/** The type of its sink. */
+	sink: string;
+	startedAt: Date;
+	seenAt: Date;
+	/** Why it is not delivering, if it is not. */
+	reason: Health["reason"] | null;
+	deliveredPerSecond: number;
+	failedPerSecond: number;
+	/** The mean time from an event's transaction to its confirm; `null` if it delivered none lately. */
+	latencyMs: number | null;
+}
+/** One result of {@link Outbox.doctor}. */
+export interface Finding {
+	/** What was checked, such as `schema`, `broker` or `slots`. */
+	check: string;
+	level: "ok" | "warning" | "failure";
+	message: string;
+	/** What to do, unless all is well. */
+	remedy?: string;
+	/** The replication slot that it is about, if it is about one. */
+	slot?: string;
+}
+/** The part of an {@link Outbox} that looks after its table. It asks the database, and needs no running relay. */
+export declare class OutboxAdmin<Events extends EventMap = AnyEvents> {
 	#private;
-	/** Deduplication for received messages, and a consumer's dead letters. */
-	readonly inbox: Inbox<Events>;
 	/** Creates the table, adopts a classic one or brings it up to date. Any number of replicas may call it at once. */
 	migrate(): Promise<void>;
 	/** What `migrate` runs, for your own migration tool: for a new table, or with `adopt` for an existing classic one. */
 	migrationSql(options?: {
 		adopt?: boolean;
 	}): string;
-	/** Writes an event in the transaction that `client` has open, and resolves to its id. */
-	enqueue(client: TransactionHandle, event: NewEvent<Events>): Promise<string>;
-	/** Writes several events in one statement, and resolves to their ids in order. */
-	enqueue(client: TransactionHandle, events: readonly NewEvent<Events>[]): Promise<string[]>;
-	/** Runs `work` in a transaction on the pool: commits when it resolves, and rolls back when it throws. */
-	transaction<T>(work: (transaction: Transaction<Events>) => T): Promise<Awaited<T>>;
-	/** Makes a relay for this table. It does nothing until `start` or `drain`. */
-	relay(options?: RelayOptions<Events>): Relay;
-	/** Makes a consumer, whose handler has exactly one effect for each message. It does nothing until `start`. */
-	consumer<Client = PoolClient>(options: ConsumerOptions<Events, Client>): Consumer;
-	/** Makes a session: transactions whose events a consumer sends. It connects on first use. */
-	session(options: SessionOptions): Session<Events>;
+	/** Rejects unless the schema is up to date and this role can relay and consume on it. It changes nothing. */
+	verify(): Promise<void>;
 	/** Counts the backlog. It asks the database, so it needs no running relay. */
 	status(): Promise<Status>;
 	/** Finds events: the undelivered in their order, then the delivered, latest first. A page ends early at 32 MiB. */
@@ -729,6 +500,248 @@ export declare class Outbox<Events extends EventMap = AnyEvents> {
 	resume(): Promise<void>;
 	/** Changes the table's settings, for all relays. */
 	configure(settings: TableSettings): Promise<void>;
+}
+/** Handles each message of a queue once, and sends what its handler enqueues. Get one from {@link Outbox.consumer}. */
+export declare class Consumer extends EventEmitter<{
+	warning: [
+		warning: OutboxError
+	];
+}> {
+	#private;
+	/** Starts consuming, and keeps the process alive until `stop`. It rejects and warns as {@link Relay.start} does. */
+	start(): Promise<void>;
+	/** Lets running handlers finish and their events be sent. Messages that have not begun go back to the broker. */
+	stop(options?: StopOptions): Promise<void>;
+	/** Answers at once, from memory. `delivering` says whether messages can be handled and their events sent. */
+	health(): Health;
+	/** Prometheus text: the same as {@link Outbox.metrics}. */
+	metrics(): Promise<string>;
+}
+/** Kafka topics, read in a consumer group. A new group starts at the earliest offset. */
+export interface KafkaSource extends KafkaConnection {
+	type: "kafka";
+	topics: string | readonly string[];
+	groupId: string;
+}
+interface MessageEnvelope extends Omit<EventEnvelope, "createdAt"> {
+	/** Empty if the producer gave none, and then the message is in no order. */
+	aggregateId: string;
+	/** The routing key or topic that it came by. */
+	destination: string | undefined;
+	/** The producer's timestamp, or else the time of arrival. */
+	createdAt: Date;
+	/** From Kafka: `partition:offset`. */
+	position: string | undefined;
+	/** 1 on the first try. */
+	attempt: number;
+}
+/** A received message. A body that is not JSON is a `Buffer`; without a type, its routing key or topic is its type. */
+export type Message<Events extends EventMap = AnyEvents> = {
+	[Type in keyof Events & string]: MessageEnvelope & {
+		type: Type;
+		payload: Events[Type];
+	};
+}[keyof Events & string];
+/** Writes events in the transaction that it came with. */
+export interface Enqueue<Events extends EventMap = AnyEvents> {
+	/** Resolves to the event's id. */
+	(event: NewEvent<Events>): Promise<string>;
+	/** Writes them in one statement, and resolves to their ids in order. */
+	(events: readonly NewEvent<Events>[]): Promise<string[]>;
+}
+/** An open transaction. Neither field may be used after it has ended. */
+export interface Transaction<Events extends EventMap = AnyEvents, Client = PoolClient> {
+	/** For your own statements. It refuses COMMIT and ROLLBACK, and everything once the transaction has ended. */
+	client: Client;
+	enqueue: Enqueue<Events>;
+}
+/** Routes messages from an exchange to the consumer's queue. */
+export interface Binding {
+	/** By default `'events'`. A missing one is declared as a durable topic exchange. */
+	exchange?: string;
+	/** One or more patterns, such as `'OrderCreated'` or `'#'`. */
+	routingKey: string | readonly string[];
+}
+/** A RabbitMQ queue. One that exists is never changed. */
+export interface RabbitMqSource extends AmqpConnection {
+	type: "rabbitmq";
+	queue: string;
+	/** Bound at each start. A string is a routing key on the exchange `events`. */
+	bindings?: readonly (string | Binding)[];
+	/** Whether to declare the queue, durable, if it is missing. By default it is if any other option describes it. */
+	declare?: boolean;
+	/** For a queue that is declared here. By default the broker's choice. */
+	queueType?: "classic" | "quorum";
+	/** For a queue that is declared here: only one consumer gets messages at a time, which keeps their order. */
+	singleActiveConsumer?: boolean;
+	/** Whether to serve sessions, on the queue `<queue>.sessions`. By default it does. */
+	sessions?: boolean;
+	/** `'nestjs'` takes a message's type and payload from a body of `{ pattern, data }`. */
+	format?: "plain" | "nestjs";
+}
+/** What a consumer's handler gets beside its message. */
+export interface HandlerContext<Events extends EventMap = AnyEvents, Client = PoolClient> extends Transaction<Events, Client> {
+	/** Aborted when the handler has timed out, or the consumer has stopped waiting for it. It can then commit nothing. */
+	readonly signal: AbortSignal;
+}
+/** What a {@link Work} resolves to. It only tells TypeScript the type of your ORM's transaction. */
+export interface WorkDone<Client> {
+	readonly client: Client;
+}
+/** Claims a message and runs its handler in the transaction that it is given. */
+export type Work = <Client extends object>(client: Client) => Promise<WorkDone<Client>>;
+/** The options of {@link Outbox.consumer}. */
+export interface ConsumerOptions<Events extends EventMap = AnyEvents, Client = PoolClient> {
+	from: RabbitMqSource | KafkaSource;
+	/**
+	 * Has your ORM open each handler's transaction, as in `(work) => db.transaction(work)`. The handler's `client` is
+	 * then the ORM's own. Write it above `handler`, so that TypeScript knows that type in time.
+	 */
+	transaction?(work: Work): PromiseLike<WorkDone<Client>>;
+	/**
+	 * Runs in a transaction, which commits when it resolves. If it throws, that is rolled back and the message is tried
+	 * again, or is dead at once if the error is a {@link PermanentError}.
+	 */
+	handler(message: Message<Events>, context: HandlerContext<Events, NoInfer<Client>>): unknown;
+	/** Where the handler's events go. By default this outbox's relay's sink, or else the default one on the same broker. */
+	sink?: Sink<Events>;
+	/** The other options of the relay that sends those events. */
+	relay?: Omit<RelayOptions<Events>, "sink" | "logger" | "source"> & {
+		source?: "polling" | "wal";
+	};
+	/** Finds a message's id, for producers that keep it elsewhere. If it finds none, the broker's counts. */
+	messageId?(message: Message<Events>): string | number | bigint | null | undefined;
+	/** How many handlers may run at once, each for another aggregate. By default half of the pool. */
+	concurrency?: number;
+	/** How many messages may be held unacknowledged. By default 250, or more for a high `concurrency`. */
+	prefetch?: number;
+	/** A handler that takes longer has failed. By default 30 seconds. */
+	timeoutMs?: number;
+	/** After this many failures a message is stored as a dead letter. By default 8. Outages do not count. */
+	maxAttempts?: number;
+	/** By default an aggregate's later messages are stored behind its dead letter. `'continue'` handles them. */
+	onDead?: "wait" | "continue";
+	/** By default each aggregate's messages are handled in order. */
+	ordering?: "aggregate" | "none";
+	/** The wait after a message's first failure, which doubles with each further one. By default 500. */
+	retryDelayMs?: number;
+	/** The longest wait between a message's attempts. By default 30 seconds. */
+	maxRetryDelayMs?: number;
+	/** Gets the consumer's warnings. By default the outbox's logger. */
+	logger?: Logger;
+}
+/** The options of {@link Outbox.session}. */
+export interface SessionOptions {
+	/** The `from` of the consumer that is to send the events. That consumer must be on this outbox's table. */
+	via: RabbitMqSource;
+}
+/**
+ * Transactions whose events a consumer sends, for a process that cannot keep a relay running.
+ * Get one from {@link Outbox.session}.
+ */
+export declare class Session<Events extends EventMap = AnyEvents> {
+	#private;
+	/**
+	 * Runs `work` in a transaction. If it enqueued anything, RabbitMQ must confirm a control message before the commit;
+	 * otherwise the transaction is rolled back. Once this resolves, the process is not needed any more.
+	 */
+	run<T>(work: (transaction: Transaction<Events>) => T): Promise<Awaited<T>>;
+	/** Waits for its transactions, and closes its connection to RabbitMQ. */
+	close(): Promise<void>;
+}
+/**
+ * Writes an event to the table `outbox` in the transaction that `client` has open, and resolves to its id.
+ * It needs no set-up; use {@link createOutbox} for another table or schema.
+ */
+export declare function enqueue<Events extends EventMap = AnyEvents>(client: TransactionHandle, event: NoInfer<NewEvent<Events>>): Promise<string>;
+/** Writes several events in one statement, and resolves to their ids in order. */
+export declare function enqueue<Events extends EventMap = AnyEvents>(client: TransactionHandle, events: readonly NoInfer<NewEvent<Events>>[]): Promise<string[]>;
+/** What {@link Inbox.claim} records. The same id in another queue is another key. */
+export interface Claim {
+	messageId: string | number | bigint;
+	/** Whoever handles it: a queue, a consumer group or an endpoint. */
+	queue: string;
+}
+/** A message is `dead` when it has been given up on, and `waiting` behind a dead one or for its turn. */
+export type LetterState = "dead" | "retrying" | "waiting";
+/** Picks the stored messages that match all of its fields. */
+export interface LetterFilter {
+	/** The message's id. */
+	id?: string | readonly string[];
+	state?: LetterState;
+	/** The queue, or the Kafka group. */
+	queue?: string;
+	type?: string;
+	aggregateType?: string;
+	aggregateId?: string | number | bigint;
+}
+/** A message that a consumer has stored instead of handling it. */
+export type Letter<Events extends EventMap = AnyEvents> = Message<Events> & {
+	queue: string;
+	state: LetterState;
+	/** How many times it has failed. */
+	attempts: number;
+	/** The last failure. */
+	error: {
+		code: string;
+		message: string;
+	} | undefined;
+	storedAt: Date;
+	/** Pass it as `after` to list the letters that follow. */
+	cursor: string;
+};
+/** The receiving side's records: which messages have been handled, and the dead letters. It is `outbox.inbox`. */
+export declare class Inbox<Events extends EventMap = AnyEvents> {
+	#private;
+	/**
+	 * Records a message in the transaction that `client` has open, and resolves to whether it is new. Do the message's
+	 * work in that same transaction, and only if it is. A second copy waits here until the first one's transaction ends.
+	 */
+	claim(client: TransactionHandle, message: Claim): Promise<boolean>;
+	/** Finds stored messages, in the order in which they were stored. A page ends early at 32 MiB. */
+	list(options?: LetterFilter & {
+		limit?: number;
+		after?: string;
+	}): Promise<Letter<Events>[]>;
+	/** Has a running consumer handle dead letters again, and then those behind them. Needs an `id` or a `state`. */
+	retry(options: LetterFilter & {
+		dryRun?: boolean;
+	}): Promise<number>;
+	/** Deletes stored messages for good, and lets their aggregates go on. Needs an `id` or a `state`. */
+	discard(options: LetterFilter & {
+		dryRun?: boolean;
+	}): Promise<number>;
+}
+/** The options of {@link createOutbox}. With neither `pool` nor `connectionString`: `DATABASE_URL`, then `PG*`. */
+export interface OutboxOptions {
+	/** Your app's pool. Relays open their own few connections with the same settings. It is never ended for you. */
+	pool?: Pool;
+	/** In place of `pool`: the outbox opens one when it needs one. */
+	connectionString?: string;
+	/** By default the connection's `search_path` decides. */
+	schema?: string;
+	/** By default `'outbox'`. */
+	table?: string;
+	/** Gets the warnings of this outbox's relays. */
+	logger?: Logger;
+}
+/** One outbox table: writing to it, relaying from it and looking after it. Get one from {@link createOutbox}. */
+export declare class Outbox<Events extends EventMap = AnyEvents> extends OutboxAdmin<Events> {
+	#private;
+	/** Deduplication for received messages, and a consumer's dead letters. */
+	readonly inbox: Inbox<Events>;
+	/** Writes an event in the transaction that `client` has open, and resolves to its id. */
+	enqueue(client: TransactionHandle, event: NewEvent<Events>): Promise<string>;
+	/** Writes several events in one statement, and resolves to their ids in order. */
+	enqueue(client: TransactionHandle, events: readonly NewEvent<Events>[]): Promise<string[]>;
+	/** Runs `work` in a transaction on the pool: commits when it resolves, and rolls back when it throws. */
+	transaction<T>(work: (transaction: Transaction<Events>) => T): Promise<Awaited<T>>;
+	/** Makes a relay for this table. It does nothing until `start` or `drain`. */
+	relay(options?: RelayOptions<Events>): Relay;
+	/** Makes a consumer, whose handler has exactly one effect for each message. It does nothing until `start`. */
+	consumer<Client = PoolClient>(options: ConsumerOptions<Events, Client>): Consumer;
+	/** Makes a session: transactions whose events a consumer sends. It connects on first use. */
+	session(options: SessionOptions): Session<Events>;
 	/** Stops all that this outbox started and closes what it opened. Your own pool stays open. */
 	close(): Promise<void>;
 }

@@ -1,24 +1,13 @@
 import { adapt } from './adapters';
 import { type TransactionHandle, write } from './adapters/transaction';
+import { dryRun, FAILED_STATES, nameFields, type Page, pageFields, storedText } from './admin/filters';
 import { claimStatement, keyPart, keyText } from './claim';
 import { announceCommit } from './commits';
 import type { OutboxError } from './errors';
 import type { AnyEvents, EventMap } from './event';
 import { type Message, messageFromWire, type WireMessage } from './message';
 import type { Owner } from './owner';
-import {
-  boolean,
-  integer,
-  narrowing,
-  object,
-  oneOf,
-  oneOrMany,
-  optional,
-  parse,
-  shortText,
-  text,
-  withDefault,
-} from './shape';
+import { narrowing, object, oneOf, oneOrMany, optional, parse } from './shape';
 import { explainWriteError } from './sql-errors';
 import { report } from './warnings';
 
@@ -63,24 +52,15 @@ type WireLetter = WireMessage &
 const PURGE_INTERVAL_MS = 60_000;
 
 export const claim = object({ messageId: keyText, queue: keyText });
-const name = optional(text(2 ** 20));
 const filter = {
   id: optional(oneOrMany((value, path) => keyText(value, path).toWellFormed())),
-  state: optional(oneOf('dead', 'retrying', 'waiting')),
-  queue: name,
-  type: name,
-  aggregateType: name,
-  aggregateId: optional((value, path) => name(keyText(value, path), path)),
+  state: optional(oneOf(...FAILED_STATES, 'waiting')),
+  queue: storedText,
+  ...nameFields,
 };
 const misplaced = { messageId: 'It is called id here.' };
-const listOptions = object(
-  { ...filter, limit: withDefault(integer(1, 10_000), 100), after: optional(shortText) },
-  misplaced,
-);
-const actionOptions = narrowing(
-  object({ ...filter, dryRun: withDefault(boolean, false) }, misplaced),
-  Object.keys(filter),
-);
+const listOptions = object({ ...filter, ...pageFields }, misplaced);
+const actionOptions = narrowing(object({ ...filter, dryRun }, misplaced), Object.keys(filter));
 
 /** The receiving side's records: which messages have been handled, and the dead letters. It is `outbox.inbox`. */
 export class Inbox<Events extends EventMap = AnyEvents> {
@@ -109,13 +89,20 @@ export class Inbox<Events extends EventMap = AnyEvents> {
 
   /** Finds stored messages, in the order in which they were stored. A page ends early at 32 MiB. */
   async list(options: LetterFilter & { limit?: number; after?: string } = {}): Promise<Letter<Events>[]> {
-    const letters = await this.#owner.call<WireLetter[]>('listLetters', parse(listOptions, options, 'filter'));
-    return letters.map(({ event, position, error, storedAt, ...rest }) => ({
+    return (await this.page(options, { bodies: true })).entries;
+  }
+
+  /** @internal */
+  async page(options: unknown, { bodies }: { bodies: boolean }): Promise<Page<Letter<Events>>> {
+    const request = { ...parse(listOptions, options, 'filter'), bodies };
+    const { entries, more } = await this.#owner.call<Page<WireLetter>>('listLetters', request);
+    const letters = entries.map(({ event, position, error, storedAt, ...rest }) => ({
       ...messageFromWire({ event, position }, rest.attempts + 1),
       ...rest,
       error: error ?? undefined,
       storedAt: new Date(storedAt),
-    })) as Letter<Events>[];
+    }));
+    return { entries: letters as Letter<Events>[], more };
   }
 
   /** Has a running consumer handle dead letters again, and then those behind them. Needs an `id` or a `state`. */

@@ -3,6 +3,7 @@ import { OutboxError } from './errors';
 import { lazy } from './lazy';
 import { addon, immediate, loginCallback, type NativeDatabase, request } from './native';
 import type { Table } from './table';
+import { TableSink } from './table-sink';
 import type { Logger } from './warnings';
 
 interface Stoppable {
@@ -11,10 +12,7 @@ interface Stoppable {
 
 /** What an outbox opens on first need and ends in `close`: its pool, the addon's connections, and its relays. */
 export class Owner {
-  /** The sink of the last relay that was made. A table has one sink, so a consumer without its own takes this. */
-  sink: unknown;
-  /** The sinks that running consumers without one of their own have taken. */
-  readonly assumedSinks = new Map<object, unknown>();
+  readonly sink = new TableSink();
   private ownPool: Pool | undefined;
   private native: NativeDatabase | undefined;
   private readonly running = new Set<Stoppable>();
@@ -61,9 +59,10 @@ export class Owner {
   }
 
   close(): Promise<void> {
-    this.closing ??= Promise.all(Array.from(this.running, (service) => service.stop())).then(() => {
+    this.closing ??= Promise.allSettled(Array.from(this.running, (service) => service.stop())).then(async (stops) => {
       this.native?.close();
-      return this.ownPool?.end();
+      await this.ownPool?.end();
+      for (const stop of stops) if (stop.status === 'rejected') throw stop.reason;
     });
     return this.closing;
   }

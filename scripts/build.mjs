@@ -2,7 +2,7 @@
 // It is also the `prepare` script, which is what makes an install from a git URL work.
 
 import { execSync } from 'node:child_process';
-import { existsSync, rmSync, statSync } from 'node:fs';
+import { existsSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 
 process.chdir(fileURLToPath(new URL('..', import.meta.url)));
@@ -25,7 +25,19 @@ if (!existsSync(installed) || !existsSync('node_modules/@napi-rs/cli') || stale(
 run('npx napi build --release --platform --output-dir native --no-js --dts binding.d.ts -- --locked');
 rmSync('dist', { recursive: true, force: true });
 run('npx tsc');
-for (const [output, entry] of Object.entries({ 'index.d.ts': 'index.ts', 'testing.d.ts': 'testing/index.ts' })) {
+
+const page = readdirSync('lib/dashboard/page').map((name) => [
+  name,
+  readFileSync(`lib/dashboard/page/${name}`, 'utf8'),
+]);
+writeFileSync('dist/dashboard/page.json', JSON.stringify(Object.fromEntries(page)));
+
+const entries = {
+  'index.d.ts': 'index.ts',
+  'dashboard.d.ts': 'dashboard/index.ts',
+  'testing.d.ts': 'testing/index.ts',
+};
+for (const [output, entry] of Object.entries(entries)) {
   run(
     `npx dts-bundle-generator --silent --no-banner --no-check --export-referenced-types=false -o ${output} lib/${entry}`,
   );

@@ -28,6 +28,12 @@ const SCRIPTS = {
   'worker.cjs': "new (require('node:worker_threads').Worker)('./import.mjs');",
   'enqueue.cjs': `const outbox = require('pg-outbox-relay').createOutbox();
     outbox.transaction(({ enqueue }) => enqueue({ aggregateType: 'Order', aggregateId: 1, type: 'T', payload: 1 }));`,
+  'dashboard.cjs': `const outbox = require('pg-outbox-relay').createOutbox();
+    const dashboard = require('pg-outbox-relay/dashboard').createDashboard({ outbox, authorize: () => true });
+    const server = require('node:http').createServer(dashboard).listen(0, '127.0.0.1', async () => {
+      console.log(await (await fetch('http://127.0.0.1:' + server.address().port)).text());
+      server.close().closeAllConnections();
+    });`,
   'both.mjs': `import { createRequire } from 'node:module';
     import * as main from 'pg-outbox-relay';
     import * as testing from 'pg-outbox-relay/testing';
@@ -164,6 +170,12 @@ describe('the installed package', { concurrency: 2 }, () => {
       await assertJobRuns(t, [entry], { cwd, url: role.login(url) });
     });
   }
+
+  test("serves the dashboard's page from a bundle alone", async () => {
+    const cwd = await emptyFolder();
+    await bundle('dashboard.cjs', join(cwd, 'dashboard.cjs'));
+    assert.match((await run('node', ['dashboard.cjs'], { cwd })).stdout, /^<!doctype html>/i);
+  });
 
   test('finds its binary from a bundle that has node_modules above it', async (t) => {
     await bundle('require.cjs', join(app, 'out/main.cjs'));

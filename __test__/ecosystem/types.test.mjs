@@ -9,7 +9,7 @@ test("a handler's client has the type of its ORM's transaction, with no annotati
   await runNode(t, ['node_modules/typescript/bin/tsc', '--project', '__test__/integrations/types']);
 });
 
-for (const file of ['index.d.ts', 'testing.d.ts']) {
+for (const file of ['index.d.ts', 'dashboard.d.ts', 'testing.d.ts']) {
   test(`every name that ${file} exports, and every method of its classes, has TSDoc`, () => {
     const source = ts.createSourceFile(file, readFileSync(new URL(`../../${file}`, import.meta.url), 'utf8'), 99, true);
     const exported = source.statements.filter((node) => ts.getCombinedModifierFlags(node) & ts.ModifierFlags.Export);

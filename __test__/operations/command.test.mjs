@@ -118,6 +118,20 @@ describe('the command', { concurrency: 3 }, () => {
     assert.deepEqual(await sql('SELECT FROM other'), []);
   });
 
+  test('migrate --check fails for a missing table, also in a database that streams another', async (t) => {
+    const { url, sql } = await emptyDatabase(t);
+    await sql("CREATE PUBLICATION streamed; COMMENT ON PUBLICATION streamed IS 'pg-outbox-relay: slot=streamed'");
+    await commandOn(t, url).refused(['migrate', '--check'], /SCHEMA_MISSING/, 1);
+  });
+
+  test('the docs name every table that a migration tool must leave alone', async (t) => {
+    const page = readFileSync(new URL('../../docs/integrations.md', import.meta.url), 'utf8');
+    const { sql } = await operated(t);
+    for (const { tablename } of await sql("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")) {
+      assert(page.includes(`\`${tablename}\``), tablename);
+    }
+  });
+
   test("the runbook's SQL uninstalls everything", async (t) => {
     const { sql, commit } = await operated(t);
     await commit(event('a', 1));
@@ -132,7 +146,7 @@ describe('the command', { concurrency: 3 }, () => {
     const wrong = Object.assign(new URL(url), { password: 'not-the-password' }).href;
     assert.doesNotMatch(await refused(['status', '--database-url', wrong], /DATABASE_REFUSED/, 1), /not-the-password/);
     await refused(['show', 'nonsense'], /The id must be a UUID/, 2);
-    await refused(['list', '--from', 'yesterday'], /--from must be a time ago/, 2);
+    await refused(['list', '--from', 'yesterday'], /--from.*Give a time ago/, 2);
     await refused(['stats'], /Did you mean status/, 2);
   });
 

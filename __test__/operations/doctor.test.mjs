@@ -3,7 +3,7 @@ import { describe, test } from 'node:test';
 import { emptyDatabase, openOutbox, uniqueName } from '../support/fixture.mjs';
 import { createRole } from '../support/outbox-checks.mjs';
 import { startProxy } from '../support/proxy.mjs';
-import { NO_RETRIES, scriptedSink } from '../support/scripted.mjs';
+import { NO_RETRIES, scriptedSink, spread } from '../support/scripted.mjs';
 import { openRabbitMq } from '../support/sinks/rabbitmq.mjs';
 import { until } from '../support/until.mjs';
 import { deadLetter } from './dead-letter.mjs';
@@ -30,7 +30,7 @@ describe('the doctor', { concurrency: 3 }, () => {
     const { json, launch, write } = await operated(t);
     const args = ['doctor', '--amqp-url', sink.url, '--exchange', sink.exchange];
     const passed = (await json(...args)).filter(({ level }) => level === 'ok').map(({ check }) => check);
-    assert.deepEqual(passed, ['schema', 'rights', 'relay', 'events', 'slots', 'vacuum', 'broker', 'exchange']);
+    assert.deepEqual(passed, ['schema', 'rights', 'events', 'slots', 'vacuum', 'broker', 'exchange']);
     await write('a:1');
     const { code, stdout } = await launch(args).ended;
     assert.match(stdout, /failure +relay +No relay is running.*\n +→ .*pg-outbox-relay relay/);
@@ -99,7 +99,21 @@ describe('the doctor', { concurrency: 3 }, () => {
     const { outbox, start } = await operated(t);
     await start({ sink: { type: 'rabbitmq', url } });
     await until(async () => (await outbox.relays())[0]?.reason?.code === 'BROKER_UNAVAILABLE');
-    await assertFinds(outbox, 'relay', 'failure', /not delivering/);
+    await assertFinds(outbox, 'relay', 'failure', /Not delivering/);
+  });
+
+  test('says of the relays what status says, and blames none for events that fail', async (t) => {
+    const { outbox, json, write, start } = await operated(t);
+    const finding = async () => (await outbox.doctor()).find(({ check }) => check === 'relay');
+    const { level, title, detail } = (await json('status')).verdict;
+    const idle = await finding();
+    assert.deepEqual([idle.level, idle.message], [level, `${title}. ${detail}`]);
+
+    await write(spread('a', 20));
+    await start({ sink: scriptedSink(() => Promise.reject(new Error('Too busy'))).sink, ...NO_RETRIES });
+    await until(async () => (await outbox.relays())[0]?.reason?.code === 'FAILING');
+    assert.equal((await json('status')).verdict.title, 'Events are failing');
+    assert.equal((await finding()).level, 'ok');
   });
 
   test('finds dead letters', async (t) => {

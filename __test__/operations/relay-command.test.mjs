@@ -16,7 +16,8 @@ describe('the stand-alone relay', { concurrency: 3 }, () => {
     const { sink, received, settled } = await openRabbitMq(t);
     const { url, sql } = await emptyDatabase(t);
     const env = { AMQP_URL: sink.url, OUTBOX_EXCHANGE: sink.exchange, OUTBOX_MIGRATE: 'true', OUTBOX_LISTEN: '0' };
-    const relay = commandOn(t, url).launch(['relay'], { ...env, OUTBOX_INTERVAL_MS: '3600000', OUTBOX_SOURCE: '' });
+    const file = tempFile(t, 'relay.yaml', 'intervalMs: 3600000');
+    const relay = commandOn(t, url).launch(['relay'], { ...env, OUTBOX_CONFIG: file, OUTBOX_SINK: '' });
     const metrics = await relay.said(METRICS_URL);
     assert.match(await (await fetch(metrics)).text(), /^outbox_database_up\S+ 1$/m);
     for (const probe of ['healthz', 'readyz']) await until(async () => (await fetch(new URL(probe, metrics))).ok);
@@ -61,18 +62,21 @@ describe('the stand-alone relay', { concurrency: 3 }, () => {
     assert.equal((await relay.terminate()).code, 0);
   });
 
-  test('set by flags, it streams a table, whose slot the doctor finds and slot drop removes', async (t) => {
+  test('set by a file, it streams a table, whose slot the doctor finds and slot drop removes', async (t) => {
     const { sink, received } = await openRabbitMq(t);
-    const { name, launch, sql, run, refused, outbox } = await operated(t);
+    const { name, launch, sql, run, outbox } = await operated(t);
     await sql(`CREATE TABLE audit (id int PRIMARY KEY, body jsonb); INSERT INTO audit VALUES (7, '{}')`);
-    const source = ['--stream-table', 'audit', '--columns', 'id=id,payload=body', '--slot', name, '--backfill'];
-    const relay = launch(['relay', ...source, '--amqp-url', sink.url, '--exchange', sink.exchange]);
+    const source = { table: 'audit', columns: { id: 'id', payload: 'body' }, slot: name, backfill: true };
+    const file = tempFile(t, 'relay.json', JSON.stringify({ source }));
+    const relay = launch(['relay', '-c', file, '--amqp-url', sink.url, '--exchange', sink.exchange]);
     assert.equal((await until(() => received[0])).id, '7');
     assert.equal((await relay.terminate()).code, 0);
 
-    const finding = await until(async () => (await outbox.doctor()).find(({ remedy }) => remedy?.includes(name)));
+    const finding = await until(async () => (await outbox.doctor()).find(({ slot }) => slot === name));
     assert.match(finding.remedy, new RegExp(`slot drop ${name}`));
-    await refused(['slot', 'drop', name], /--yes/, 1);
+    const { code, stdout, stderr } = await launch(['slot', 'drop', name]).ended;
+    assert.match(stdout + stderr, new RegExp(`^Nobody reads the slot ${name}.*\n.*--yes`));
+    assert.equal(code, 1);
     await run('slot', 'drop', name, '--yes');
     assert.deepEqual(await sql('SELECT FROM pg_replication_slots WHERE slot_name = $1', [name]), []);
   });
@@ -84,6 +88,8 @@ describe('the stand-alone relay', { concurrency: 3 }, () => {
     await refused(['relay'], /Choose one with --sink/, 2, both);
     await refused(['relay', '--sink', 'kafka', '--exchange', 'x'], /--exchange does not apply to kafka/, 2, both);
     await refused(withFile('max_attempts: 3'), /Did you mean maxAttempts/, 2);
+    await refused(withFile('batchSize: 0'), /batchSize must be/, 2, { AMQP_URL: both.AMQP_URL });
+    await refused(['status', '-c', tempFile(t, 'relay.yaml', 'tabel: other')], /no field "tabel"/, 2);
     assert.doesNotMatch(await refused(withFile('table: a\ntable: secret'), /line 2/, 2), /secret/);
   });
 });

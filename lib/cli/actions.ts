@@ -1,5 +1,6 @@
 import { type Command, Option } from 'commander';
-import type { RetryOptions } from '../operations';
+import { FAILED_STATES, UNDELIVERED_STATES } from '../admin/filters';
+import type { RetryOptions } from '../admin/operations';
 import { type Change, type ConfirmFlags, carryOut, withConfirmFlags } from './confirm';
 import { type Context, onOutbox } from './context';
 import { type FilterFlags, filterFrom, withFilterFlags, withInboxFlags } from './filter-flags';
@@ -14,8 +15,6 @@ interface EditFlags {
 
 type Flags = FilterFlags & ConfirmFlags;
 
-const UNDELIVERED = ['pending', 'ready', 'retrying', 'waiting', 'scheduled', 'dead'];
-
 export function addActionCommands(program: Command): void {
   const add = (name: string, description: string) => withConfirmFlags(program.command(name).description(description));
 
@@ -26,7 +25,7 @@ export function addActionCommands(program: Command): void {
     .option('--headers <json>', 'new headers, in place of all the old')
     .option('--destination <address>', 'a new routing key or topic')
     .option('--no-destination', "use the sink's address");
-  onOutbox<Flags & EditFlags>(withInboxFlags(withFilterFlags(retry, ['dead', 'retrying'])), (context) => {
+  onOutbox<Flags & EditFlags>(withInboxFlags(withFilterFlags(retry, FAILED_STATES)), (context) => {
     const edit = editFrom(context.flags);
     if (!edit) return act(context, 'retry', { verb: ['retry', 'Retried'], isDestructive: false });
     if (context.flags.inbox) misuse('A stored message cannot be corrected. Mend its handler and retry it.');
@@ -34,7 +33,7 @@ export function addActionCommands(program: Command): void {
   });
 
   const discard = add('discard', 'delete undelivered events, so that their aggregates go on');
-  onOutbox<Flags>(withInboxFlags(withFilterFlags(discard, UNDELIVERED)), (context) =>
+  onOutbox<Flags>(withInboxFlags(withFilterFlags(discard, UNDELIVERED_STATES)), (context) =>
     act(context, 'discard', { verb: ['discard', 'Discarded'], isDestructive: true }),
   );
 

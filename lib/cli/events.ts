@@ -1,5 +1,6 @@
 import { type Command, Option } from 'commander';
-import { type Entry, findBlocker, findEntries } from '../dashboard/lookup';
+import { EVENT_STATES } from '../admin/filters';
+import { type Entry, findBlocker, findEntries, findPage } from '../admin/lookup';
 import { onOutbox } from './context';
 import { type FilterFlags, filterFrom, withFilterFlags, withInboxFlags } from './filter-flags';
 import { clip, jsonText, note, number, print, safe, table } from './terminal';
@@ -12,8 +13,6 @@ interface ListFlags extends FilterFlags {
   json?: boolean;
 }
 
-const STATES = ['pending', 'ready', 'retrying', 'waiting', 'scheduled', 'dead', 'delivered'];
-
 export function addEventCommands(program: Command): void {
   const list = program
     .command('list')
@@ -25,14 +24,14 @@ export function addEventCommands(program: Command): void {
     )
     .option('--json', 'print JSON');
 
-  onOutbox<ListFlags>(withInboxFlags(withFilterFlags(list, STATES)), async ({ outbox, flags, args }) => {
+  onOutbox<ListFlags>(withInboxFlags(withFilterFlags(list, EVENT_STATES)), async ({ outbox, flags, args }) => {
     const { limit, after, scanLimit } = flags;
-    const filter = { ...filterFrom(flags, args), limit, after };
-    const entries: Entry[] = await (flags.inbox ? outbox.inbox.list(filter) : outbox.list({ ...filter, scanLimit }));
-    if (flags.json) return print(jsonText(`[${entries.map(toJson).join(',')}]`));
-    if (entries.length === 0) note('Nothing matches.');
+    const filter = { ...filterFrom(flags, args), limit, after, scanLimit };
+    const { entries, next } = await findPage(outbox, filter, { inbox: flags.inbox, bodies: flags.json });
+    if (flags.json) print(jsonText(`[${entries.map(toJson).join(',')}]`));
+    else if (entries.length === 0) note('Nothing matches.');
     else print(table(['ID', 'STATE', 'TYPE', 'AGGREGATE', 'AGE', 'ERROR'], entries.map(toRow)));
-    if (entries.length === limit) note(`For more, add --after ${entries.at(-1)?.cursor}`);
+    if (next) note(`For more, add --after ${next}`);
     if (scanLimit) note(`Only ${number(scanLimit)} events of each state were searched.`);
   });
 

@@ -1,5 +1,5 @@
 import { type Command, Option } from 'commander';
-import type { EventFilter } from '../operations';
+import type { EventFilter } from '../admin/operations';
 import { overlay } from './config';
 import { misuse, moment } from './values';
 
@@ -14,7 +14,7 @@ export function withInboxFlags(command: Command): Command {
     .addOption(new Option('--queue <name>', 'of this queue or Kafka group').implies({ inbox: true }));
 }
 
-export function withFilterFlags(command: Command, states: string[]): Command {
+export function withFilterFlags(command: Command, states: readonly string[]): Command {
   return command
     .argument('[ids...]', 'only these')
     .optionsGroup('Filters:')

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Command } from 'commander';
-import { type Overview, overview } from '../dashboard/overview';
+import type { Overview } from '../admin/diagnosis';
 import { messageOf } from '../errors';
 import { onOutbox, stopSignal } from './context';
 import { clip, number, oneLine, paint, print, printJson, safe, table } from './terminal';
@@ -19,14 +19,14 @@ export function addStatusCommand(program: Command): void {
 
   onOutbox<{ watch?: boolean; interval?: number; json?: boolean }>(command, async ({ outbox, flags }) => {
     if (!flags.watch) {
-      const found = await overview(outbox);
+      const found = await outbox.overview();
       return flags.json ? printJson(flatten(found)) : print(render(found));
     }
     const stop = new AbortController();
     void stopSignal().then(() => stop.abort());
     while (!stop.signal.aborted) {
       // An outage is what someone who watches is waiting to see the end of.
-      const found = await overview(outbox).catch((error) => ({
+      const found = await outbox.overview().catch((error) => ({
         error: { code: error.code, message: messageOf(error) },
       }));
       if (flags.json) print(safe(JSON.stringify('error' in found ? found : flatten(found))));
@@ -41,14 +41,14 @@ export function addStatusCommand(program: Command): void {
 
 const flatten = ({ status, ...rest }: Overview) => ({ ...status, ...rest });
 
-function render({ verdict, status, relays, failures }: Overview): string {
+function render({ verdict, status, relays, failures, exactUpTo }: Overview): string {
   const { pending, retrying, waiting, dead, scheduled, inbox } = status;
   const counts = [pending, retrying, waiting, dead, scheduled].map(number);
   const age = pending > 0 ? formatDuration(status.oldestPendingAgeMs) : '-';
   const parts = [
     `${paint(verdict.level, `${verdict.title}.`)} ${oneLine(verdict.detail)}`,
     table(['PENDING', 'RETRYING', 'WAITING', 'DEAD', 'SCHEDULED', 'OLDEST PENDING'], [[...counts, age]]) +
-      (status.estimated ? '\nCounts above 250,000 are estimates.' : ''),
+      (status.estimated ? `\nCounts above ${number(exactUpTo)} are estimates.` : ''),
   ];
   if (relays.length > 0) {
     const rows = relays.map(({ host, pid, sink, deliveredPerSecond, latencyMs, reason }) => [

@@ -1,8 +1,6 @@
 // The commands that look after the table as a whole.
 
 import { type Command, Option } from 'commander';
-import type { Finding } from '../diagnosis';
-import type { Outbox } from '../outbox';
 import { unconfirmed } from './confirm';
 import { onOutbox } from './context';
 import { counted, oneLine, print, printJson, safe } from './terminal';
@@ -22,9 +20,6 @@ export function addTableCommands(program: Command): void {
   addMigrate(program);
 }
 
-/** The doctor's findings on the database alone: a handler is the sink that has no broker to reach. */
-const examine = (outbox: Outbox): Promise<Finding[]> => outbox.doctor({ sink: { type: 'handler', publish() {} } });
-
 function addMigrate(program: Command): void {
   const command = program
     .command('migrate')
@@ -35,13 +30,7 @@ function addMigrate(program: Command): void {
 
   onOutbox<{ sql?: boolean; adopt?: boolean; check?: boolean }>(command, async ({ outbox, flags }) => {
     if (flags.sql) return print(outbox.migrationSql({ adopt: flags.adopt }).trimEnd());
-    if (flags.check) {
-      const findings = await examine(outbox);
-      const fault = findings.find(
-        ({ check, level }) => level !== 'ok' && ['database', 'schema', 'rights'].includes(check),
-      );
-      if (fault) throw new Error(`${fault.message}. ${fault.remedy}`);
-    } else await outbox.migrate();
+    await (flags.check ? outbox.verify() : outbox.migrate());
     print('The schema is up to date.');
   });
 }
@@ -88,9 +77,8 @@ function addSlot(program: Command): void {
 
   onOutbox<{ yes?: boolean }>(command, async ({ outbox, flags, args: [name = ''] }) => {
     if (!flags.yes) {
-      const findings = await examine(outbox);
-      const slot = findings.find(({ check, message }) => check === 'slots' && message.split(/[ ,]/).includes(name));
-      if (slot) print(`${oneLine(slot.message)}.`);
+      const finding = (await outbox.slots()).find(({ slot }) => slot === name);
+      if (finding) print(`${oneLine(finding.message)}.`);
       unconfirmed(`drop the slot ${name}, and give up what it has not sent`);
     }
     if (!(await outbox.dropSlot(name))) throw new Error(`This database has no slot ${name}.`);

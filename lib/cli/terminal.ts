@@ -1,7 +1,7 @@
 // All output goes through here, since any text from the database may hold a terminal's escape sequences.
 
 import Table from 'cli-table3';
-import { indentJson } from '../dashboard/json-text';
+import { indentJson } from '../admin/json-text';
 
 /** Controls, and the marks that break a line or reorder it. */
 const UNSAFE = /[\p{Cc}\p{Bidi_Control}\u2028\u2029]/gu;

@@ -3,6 +3,7 @@
 import { readFileSync } from 'node:fs';
 import { InvalidArgumentError } from 'commander';
 import { messageOf, OutboxError } from '../errors';
+import { instant } from '../shape';
 
 const UNITS = { d: 86_400_000, h: 3_600_000, m: 60_000, s: 1000, ms: 1 };
 const DURATION = /^(\d+(?:\.\d+)?) ?(ms|s|m|h|d)$/;
@@ -29,8 +30,12 @@ export function duration(text: string): number {
   return Math.round(Number(amount) * UNITS[unit as keyof typeof UNITS]);
 }
 
-export function moment(text: string): Date | string {
-  return DURATION.test(text) ? new Date(Date.now() - duration(text)) : text;
+export function moment(text: string): string {
+  try {
+    return instant(DURATION.test(text) ? new Date(Date.now() - duration(text)) : text, '');
+  } catch {
+    throw new InvalidArgumentError('Give a time ago such as 2h, or one with its zone such as 2030-01-31T09:00:00Z.');
+  }
 }
 
 export function formatDuration(ms: number): string {

@@ -1,15 +1,17 @@
+// The library's messages name its own options and methods, and an operator has flags and commands. Only those names
+// are replaced, and never the words around them, so a message can be reworded freely.
+
+const FIELD = /^filter\.(\w+)(?:\[\d+\])?/;
+const CALL = /\boutbox\.(inbox\.)?(migrate|pause|resume|list|retry|discard|replay)\((\{ id \})?\)/g;
+
 const FLAGS: Record<string, string> = {
   id: 'The id',
   payloadJson: 'The payload',
   olderThanMs: '--older-than',
 };
 
-/** The library's messages name its own options and methods, and an operator has flags and commands. */
 export function inCommandTerms(message: string): string {
-  const flag = (name: string) => FLAGS[name] ?? `--${name.replace(/[A-Z]/g, '-$&').toLowerCase()}`;
   return message
-    .replace(/^filter\.(\w+)(\[\d+\])?/, (_, name) => flag(name))
-    .replace('a valid Date, or text with', "a time ago such as '2h', or have")
-    .replace(/\boutbox\.(migrate|resume)\(\)/g, '`pg-outbox-relay $1`')
-    .replace(/\boutbox\.(retry|discard)\(\{ id \}\)/g, '`pg-outbox-relay $1 <id>`');
+    .replace(FIELD, (_, name: string) => FLAGS[name] ?? `--${name.replace(/[A-Z]/g, '-$&').toLowerCase()}`)
+    .replace(CALL, (_, inbox, name, id) => `\`pg-outbox-relay ${name}${id ? ' <id>' : ''}${inbox ? ' --inbox' : ''}\``);
 }

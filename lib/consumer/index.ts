@@ -49,7 +49,7 @@ export class Consumer extends EventEmitter<{ warning: [warning: OutboxError] }> 
       const { native, relay, runner, sink } = this.#parts;
       runner.accept(true);
       this.#receiving = true;
-      if (this.#options.sink === undefined) this.#owner.assumedSinks.set(this, sink);
+      if (this.#options.sink === undefined) this.#owner.sink.assume(this, sink);
       // A consumer with no sink may only ever receive, so its relay starts when there is first something to send.
       const sending = this.#options.sink === undefined ? undefined : relay.startForOwner(RELAY);
       await Promise.all([sending, request((done) => native.start(done))]).catch(async (error) => {
@@ -81,15 +81,16 @@ export class Consumer extends EventEmitter<{ warning: [warning: OutboxError] }> 
     // The addon first, so that it has given up each aggregate before it hears that one of its messages was left.
     const stopping = request((done) => this.#parts.native.stop(timeoutMs, done));
     this.#parts.runner.accept(false);
-    await stopping;
-    this.#receiving = false;
-    this.#owner.assumedSinks.delete(this);
-    this.#parts.runner.abandonAll('the consumer stopped before it finished');
-    await this.#parts.relay.stop({ timeoutMs: Math.min(Math.max(0, deadline - Date.now()), timeoutMs) });
+    await stopping.finally(() => {
+      this.#receiving = false;
+      this.#owner.sink.release(this);
+      this.#parts.runner.abandonAll('the consumer stopped before it finished');
+      return this.#parts.relay.stop({ timeoutMs: Math.min(Math.max(0, deadline - Date.now()), timeoutMs) });
+    });
   }
 
   #sink(): unknown {
-    return this.#options.sink ?? this.#owner.sink ?? this.#options.from.defaultSink;
+    return this.#options.sink ?? this.#owner.sink.current ?? this.#options.from.defaultSink;
   }
 
   #assemble() {

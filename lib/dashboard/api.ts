@@ -1,11 +1,11 @@
 // What the page can ask and do. The outbox checks the filters, as it does for any caller.
 
-import type { DashboardOutbox } from '../../dashboard';
+import type { Overview } from '../admin/diagnosis';
+import { indentJson } from '../admin/json-text';
+import { type Entry, findBlocker, findEntries, findPage } from '../admin/lookup';
+import type { Outbox } from '../outbox';
 import { boolean, isRecord, object, optional, parse, text } from '../shape';
 import { Refusal } from './http';
-import { indentJson } from './json-text';
-import { type Entry, findBlocker, findEntries } from './lookup';
-import { type Overview, overview } from './overview';
 
 const PAGE_SIZE = 25;
 /** Types and aggregates have no index, which every writer would pay for, so a search reads this many of each state. */
@@ -19,23 +19,26 @@ const target = object({ id: text(65_536), inbox: optional(boolean), queue: optio
 /** Without the parsed payload, whose numbers may be rounded. */
 const summary = ({ payload, payloadJson, headers, ...rest }: Entry) => rest;
 
-export function reads(outbox: DashboardOutbox): Routes<Fields> {
+export function reads(outbox: Outbox): Routes<Fields> {
   let running: Promise<Overview> | undefined;
 
   /** However many pages are open, and however slow the database is, one overview runs at a time. */
   function sharedOverview() {
-    running ??= overview(outbox).finally(() => {
+    running ??= outbox.overview().finally(() => {
       running = undefined;
     });
     return running;
   }
 
   async function events({ inbox, deep, ...fields }: Fields) {
-    const filter = { ...fields, limit: PAGE_SIZE };
     const isPartial = !inbox && !deep && Object.keys(fields).some((name) => !['id', 'state', 'after'].includes(name));
     const scanLimit = isPartial ? SCAN_LIMIT : undefined;
-    const found: Entry[] = await (inbox ? outbox.inbox.list(filter) : outbox.list({ ...filter, scanLimit }));
-    return { events: found.map(summary), next: found[PAGE_SIZE - 1]?.cursor, scanLimit };
+    const { entries, next } = await findPage(
+      outbox,
+      { ...fields, limit: PAGE_SIZE, scanLimit },
+      { inbox: Boolean(inbox) },
+    );
+    return { events: entries.map(summary), next, scanLimit };
   }
 
   async function event({ inbox, ...fields }: Fields) {
@@ -53,7 +56,7 @@ export function reads(outbox: DashboardOutbox): Routes<Fields> {
   return new Map(Object.entries({ overview: sharedOverview, events, event }));
 }
 
-export function writes(outbox: DashboardOutbox): Routes<unknown> {
+export function writes(outbox: Outbox): Routes<unknown> {
   const act = (action: 'retry' | 'discard') => async (body: unknown) => {
     if (!isRecord(body)) throw new Refusal(400, 'The body must be an object.');
     const { inbox, ...options } = body;

@@ -1,8 +1,6 @@
-import { readdirSync, readFileSync } from 'node:fs';
-import { extname, join } from 'node:path';
+import { extname } from 'node:path';
 import type { Answer } from './http';
 
-const PAGE_DIR = join(__dirname, '../../lib/dashboard/page');
 const TYPES: Record<string, string> = {
   '.html': 'text/html; charset=utf-8',
   '.css': 'text/css; charset=utf-8',
@@ -10,12 +8,12 @@ const TYPES: Record<string, string> = {
   '.svg': 'image/svg+xml',
 };
 
-/** Read once, by name, so that no part of a request ever reaches the file system. */
+/** The build packs the folder page/ into one module, so that bundlers take it along and no request reads a file. */
 export function loadAssets(): Map<string, Answer> {
   const assets = new Map<string, Answer>();
-  for (const name of readdirSync(PAGE_DIR)) {
+  for (const [name, body] of Object.entries<string>(require('./page.json'))) {
     const type = TYPES[extname(name)];
-    if (type) assets.set(name, { headers: { 'content-type': type }, body: readFileSync(join(PAGE_DIR, name)) });
+    if (type) assets.set(name, { headers: { 'content-type': type }, body });
   }
   return assets;
 }

@@ -23,7 +23,7 @@ const SAFETY_HEADERS = {
 export interface Answer {
   status?: number;
   headers: Record<string, string>;
-  body?: string | Buffer;
+  body?: string;
 }
 
 export class Refusal extends Error {

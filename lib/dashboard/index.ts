@@ -1,39 +1,26 @@
 // The page is at the handler's path, and all else below `_/`. Its links are relative, so the path need not be known.
 
-import type { IncomingMessage } from 'node:http';
-import type * as Public from '../../dashboard';
+import type { IncomingMessage, ServerResponse } from 'node:http';
 import { OutboxError } from '../errors';
-import {
-  boolean,
-  type Check,
-  callback,
-  expected,
-  object,
-  oneOrMany,
-  optional,
-  parse,
-  shortText,
-  withDefault,
-} from '../shape';
+import { parse } from '../shape';
 import { reads, writes } from './api';
 import { loadAssets } from './assets';
-import { checkApiCall, checkSite, hostName } from './guard';
+import { checkApiCall, checkSite } from './guard';
 import { type Answer, json, Refusal, readJson, send } from './http';
+import { type DashboardOptions, type DashboardRequest, dashboardOptions } from './options';
 
-const outbox: Check<Public.DashboardOutbox> = (value, path) =>
-  typeof Object(value).failures === 'function'
-    ? (value as Public.DashboardOutbox)
-    : expected('what createOutbox returned', value, path);
+export type { DashboardOptions, DashboardOutbox, DashboardRequest } from './options';
 
-const dashboardOptions = object({
-  outbox,
-  authorize: callback<(request: unknown, access: 'read' | 'write') => unknown>(),
-  actions: withDefault(boolean, false),
-  hosts: withDefault(oneOrMany(hostName), []),
-  challenge: optional(shortText),
-});
+/** Answers every request that it is given, and never rejects. */
+export type DashboardHandler<Request extends DashboardRequest = IncomingMessage> = (
+  request: Request,
+  response: ServerResponse | { raw: ServerResponse; hijack(): unknown },
+) => Promise<void>;
 
-export const createDashboard: typeof Public.createDashboard = (options) => {
+/** Makes a request handler for Express, Fastify or node:http. Give it one path, and all that is below that path. */
+export function createDashboard<Request extends DashboardRequest = IncomingMessage>(
+  options: DashboardOptions<Request>,
+): DashboardHandler<Request> {
   const { outbox, authorize, actions, hosts, challenge } = parse(dashboardOptions, options, 'options');
   const [assets, readers, writers] = [loadAssets(), reads(outbox), writes(outbox)];
 
@@ -75,7 +62,7 @@ export const createDashboard: typeof Public.createDashboard = (options) => {
     const raw = ('raw' in request ? request.raw : request) as IncomingMessage;
     send('hijack' in response ? response.raw : response, await answer(request, raw).catch(explain));
   };
-};
+}
 
 function explain(error: unknown): Answer {
   if (error instanceof Refusal) return json({ error: error.message }, error.status, error.headers);

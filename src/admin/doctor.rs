@@ -1,28 +1,19 @@
 //! Looks for what stops events from flowing, or soon will. It changes nothing.
 
 use serde::{Deserialize, Serialize};
+use tokio_postgres::Row;
 
-use super::overview::{self, FailureGroup};
-use super::status::{Status, status};
+use super::flow::{Flow, Level, Verdict, dead_letters};
+use super::overview::{FailureGroup, Overview, overview};
+use super::status::Status;
 use crate::error::{Code, Error, Result, printable};
 use crate::postgres::{Database, Profile};
 use crate::sink::SinkConfig;
 use crate::source::polling::upkeep;
 
-/// Pending events that are this old are late, even if a relay is running.
-const LATE_MS: i64 = 60_000;
-
 #[derive(Deserialize)]
 pub struct Request {
     sink: Option<SinkConfig>,
-}
-
-#[derive(Clone, Copy, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Level {
-    Ok,
-    Warning,
-    Failure,
 }
 
 #[derive(Serialize)]
@@ -32,14 +23,16 @@ pub struct Finding {
     message: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     remedy: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    slot: Option<String>,
 }
 
 fn ok(check: &'static str, message: impl Into<String>) -> Finding {
-    Finding { check, level: Level::Ok, message: message.into(), remedy: None }
+    Finding { check, level: Level::Ok, message: message.into(), remedy: None, slot: None }
 }
 
 fn bad(check: &'static str, level: Level, message: impl Into<String>, remedy: impl Into<String>) -> Finding {
-    Finding { check, level, message: message.into(), remedy: Some(remedy.into()) }
+    Finding { check, level, message: message.into(), remedy: Some(remedy.into()), slot: None }
 }
 
 fn failed(check: &'static str, error: &Error) -> Finding {
@@ -69,31 +62,28 @@ async fn table(database: &Database) -> Vec<Finding> {
     if findings.len() > 1 {
         findings.extend(backlog(database).await.unwrap_or_else(|error| vec![failed("backlog", &error)]));
     }
-    findings.extend(server(database).await.unwrap_or_else(|error| vec![failed("slots", &error)]));
+    findings.extend(slots(database).await.unwrap_or_else(|error| vec![failed("slots", &error)]));
+    findings.extend(vacuum(database).await.unwrap_or_else(|error| vec![failed("vacuum", &error)]));
     findings
 }
 
 async fn streams_tables(database: &Database) -> Result<bool> {
     let sql = "SELECT FROM pg_publication WHERE obj_description(oid, 'pg_publication') LIKE '%pg-outbox-relay: slot=%'";
-    let connection = database.connect(Profile::Catalogue).await?;
-    Ok(connection.transaction(connection.execute(sql, &[])).await? > 0)
+    Ok(!catalogue(database, sql).await?.is_empty())
 }
 
 async fn backlog(database: &Database) -> Result<Vec<Finding>> {
-    let (status, groups, relays) =
-        tokio::try_join!(status(database), overview::failures(database), overview::relays(database))?;
+    let Overview { status, failures: groups, relays, .. } = overview(database).await?;
     let mut findings = vec![flow(&status, &relays)];
     findings.extend(groups.iter().take(10).map(stuck));
     if groups.is_empty() {
         findings.push(ok("events", "No event is dead, unroutable or retrying"));
     }
     if status.inbox.dead > 0 {
-        let message =
-            format!("Dead received messages: {}, with {} waiting behind", status.inbox.dead, status.inbox.waiting);
         findings.push(bad(
             "inbox",
             Level::Failure,
-            message,
+            dead_letters(&status),
             "See why with `pg-outbox-relay list --inbox`, then retry or discard them",
         ));
     }
@@ -101,31 +91,9 @@ async fn backlog(database: &Database) -> Result<Vec<Finding>> {
 }
 
 fn flow(status: &Status, relays: &[serde_json::Value]) -> Finding {
-    let backlog = format!("Pending: {}, the oldest for {} s", status.pending, status.oldest_pending_age_ms / 1000);
-    let trouble =
-        relays.iter().find_map(|relay| relay["reason"]["message"].as_str().map(|reason| (&relay["host"], reason)));
-    match (relays.len(), status.pending, trouble) {
-        _ if status.paused => {
-            bad("relay", Level::Warning, format!("The outbox is paused. {backlog}"), "Run `pg-outbox-relay resume`")
-        }
-        (0, 0, _) => ok("relay", "Nothing is pending, and no relay is running"),
-        (0, ..) => bad(
-            "relay",
-            Level::Failure,
-            format!("No relay is running. {backlog}"),
-            "Call relay.start() in the service, or run `pg-outbox-relay relay`",
-        ),
-        (_, _, Some((host, reason))) => {
-            bad("relay", Level::Failure, format!("The relay on {host} is not delivering"), reason)
-        }
-        _ if status.oldest_pending_age_ms > LATE_MS && status.pending > status.retrying + status.waiting => bad(
-            "relay",
-            Level::Warning,
-            backlog,
-            "If the backlog does not shrink, the broker or the handler is too slow for the rate",
-        ),
-        (count, ..) => ok("relay", format!("Relays running: {count}")),
-    }
+    let flow = Flow::of(status, relays);
+    let Verdict { level, title, detail } = flow.verdict(status);
+    Finding { level, remedy: flow.remedy().map(Into::into), ..ok("relay", format!("{title}. {detail}")) }
 }
 
 fn stuck(group: &FailureGroup) -> Finding {
@@ -140,43 +108,33 @@ fn stuck(group: &FailureGroup) -> Finding {
     }
 }
 
-async fn server(database: &Database) -> Result<Vec<Finding>> {
+async fn catalogue(database: &Database, sql: &str) -> Result<Vec<Row>> {
     let connection = database.connect(Profile::Catalogue).await?;
-    let both = futures_util::future::try_join(
-        connection.query(include_str!("idle_slots.sql"), &[]),
-        connection.query(include_str!("old_transactions.sql"), &[]),
-    );
-    let (slots, transactions) = connection.transaction(both).await?;
-    let mut findings = Vec::new();
-    for slot in &slots {
+    connection.transaction(connection.query(sql, &[])).await
+}
+
+pub async fn slots(database: &Database) -> Result<Vec<Finding>> {
+    let idle = |slot: &Row| {
         let (name, level): (&str, _) = (slot.get(0), if slot.get(3) { Level::Failure } else { Level::Warning });
         let message = match slot.get(2) {
             true => format!("The slot {name} has been invalidated"),
             false => format!("Nobody reads the slot {name}, which keeps {} of WAL", slot.get::<_, &str>(1)),
         };
-        findings.push(bad(
-            "slots",
-            level,
-            message,
-            format!("Start what reads it, or if it is abandoned, run `pg-outbox-relay slot drop {name}`"),
-        ));
-    }
-    for transaction in &transactions {
-        let message = format!(
-            "{} has been open for {} minutes, which keeps vacuum from cleaning the table",
-            transaction.get::<_, &str>(0),
-            transaction.get::<_, i64>(1)
-        );
-        findings.push(bad(
-            "vacuum",
-            Level::Warning,
-            printable(&message, 500),
-            format!("Let it finish, or run: {}", transaction.get::<_, &str>(2)),
-        ));
-    }
-    findings.extend(slots.is_empty().then(|| ok("slots", "No replication slot is abandoned")));
-    findings.extend(transactions.is_empty().then(|| ok("vacuum", "No old transaction blocks vacuum")));
-    Ok(findings)
+        let remedy = format!("Start what reads it, or if it is abandoned, run `pg-outbox-relay slot drop {name}`");
+        Finding { slot: Some(name.into()), ..bad("slots", level, message, remedy) }
+    };
+    let rows = catalogue(database, include_str!("idle_slots.sql")).await?;
+    Ok(rows.iter().map(idle).chain(rows.is_empty().then(|| ok("slots", "No replication slot is abandoned"))).collect())
+}
+
+async fn vacuum(database: &Database) -> Result<Vec<Finding>> {
+    let old = |transaction: &Row| {
+        let (who, minutes, ending): (&str, i64, &str) = (transaction.get(0), transaction.get(1), transaction.get(2));
+        let message = format!("{who} has been open for {minutes} minutes, which keeps vacuum from cleaning the table");
+        bad("vacuum", Level::Warning, printable(&message, 500), format!("Let it finish, or run: {ending}"))
+    };
+    let rows = catalogue(database, include_str!("old_transactions.sql")).await?;
+    Ok(rows.iter().map(old).chain(rows.is_empty().then(|| ok("vacuum", "No old transaction blocks vacuum"))).collect())
 }
 
 async fn broker(sink: Option<SinkConfig>) -> Vec<Finding> {

@@ -6,7 +6,7 @@ use futures_util::future::try_join3;
 use serde::{Deserialize, Serialize};
 
 use super::filter::State;
-use super::list::{Failure, PAGE_BYTES};
+use super::list::{Failure, Listing, PAGE_BYTES};
 use crate::error::{Code, Error, Result};
 use crate::inbox::letters::{self, searchable};
 use crate::message::Message;
@@ -29,6 +29,8 @@ pub struct Request {
     dry_run: bool,
     limit: Option<i64>,
     after: Option<String>,
+    #[serde(default)]
+    bodies: bool,
 }
 
 #[derive(Serialize)]
@@ -77,20 +79,22 @@ pub async fn counts(connection: &Connection) -> Result<Counts> {
     Ok(Counts { dead: row.get(0), retrying: row.get(1), waiting: row.get(2) })
 }
 
-pub async fn list(database: &Database, request: Request) -> Result<Vec<Listed>> {
+pub async fn list(database: &Database, request: Request) -> Result<Listing<Listed>> {
     let request = request.searchable();
     let after = request.after.as_deref().map_or(Ok(0), str::parse).map_err(|_| super::list::bad_cursor())?;
+    let (limit, body) = (request.limit.unwrap_or(BATCH), if request.bodies { "body" } else { "''::bytea" });
     let sql = format!(
-        "SELECT seq, envelope, body, message_id, queue, {STATE}, attempts, error_code, error_message, stored_at
+        "SELECT seq, envelope, {body}, message_id, queue, {STATE}, attempts, error_code, error_message, stored_at,
+           bytes_before + octet_length({body}) >= {PAGE_BYTES}
          FROM (
-           SELECT *, sum(octet_length(body)) OVER (ORDER BY seq) - octet_length(body) AS bytes_before
+           SELECT *, sum(octet_length({body})) OVER (ORDER BY seq) - octet_length({body}) AS bytes_before
            FROM {{letters}} WHERE {} ORDER BY seq LIMIT $8
          ) AS letter
          WHERE bytes_before < {PAGE_BYTES} ORDER BY seq",
         Request::condition()
     );
     let connection = super::open(database).await?;
-    let rows = connection.query(&sql, &request.params(&after, &request.limit.unwrap_or(BATCH))).await?;
+    let rows = connection.query(&sql, &request.params(&after, &limit)).await?;
     connection.commit().await?;
     let listed = |row: &tokio_postgres::Row| {
         Ok(Listed {
@@ -103,7 +107,8 @@ pub async fn list(database: &Database, request: Request) -> Result<Vec<Listed>> 
             cursor: row.get::<_, i64>(0).to_string(),
         })
     };
-    rows.iter().map(listed).collect()
+    let more = rows.len() as i64 == limit || rows.last().is_some_and(|row| row.get(10));
+    Ok(Listing { entries: rows.iter().map(listed).collect::<Result<_>>()?, more })
 }
 
 pub async fn retry(database: &Database, request: Request) -> Result<u64> {

@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::filter::{Filter, State};
 use crate::error::{Code, Error, Result};
-use crate::event::Event;
+use crate::event::{Body, Event};
 use crate::postgres::rows::{EVENT_COLUMNS, Page, Stored, unix_ms};
 use crate::postgres::{Database, LANES};
 
@@ -26,6 +26,15 @@ pub struct Request {
     after: Option<String>,
     /// How many events of each state are searched.
     scan_limit: Option<i64>,
+    /// Without them every payload is given as null.
+    bodies: bool,
+}
+
+#[derive(Serialize)]
+pub struct Listing<T> {
+    pub entries: Vec<T>,
+    /// It ended at its limit or at `PAGE_BYTES`. To be certain of a further match could take a scan of the table.
+    pub more: bool,
 }
 
 #[derive(Serialize)]
@@ -75,7 +84,8 @@ impl Cursor {
     }
 }
 
-pub async fn list(database: &Database, Request { filter, limit, after, scan_limit }: Request) -> Result<Vec<Listed>> {
+pub async fn list(database: &Database, request: Request) -> Result<Listing<Listed>> {
+    let Request { filter, limit, after, scan_limit, bodies } = request;
     let after =
         after.map_or(Ok(Cursor::Undelivered { seq: i64::MIN }), |text| Cursor::parse(&text).ok_or_else(bad_cursor))?;
     let connection = super::open(database).await?;
@@ -85,7 +95,10 @@ pub async fn list(database: &Database, Request { filter, limit, after, scan_limi
     }
     let (mut page, mut listed) = (Page::new(PAGE_BYTES), Vec::new());
     let mut take = |row: Row| {
-        let stored = Stored::decode(&row);
+        let mut stored = Stored::decode(&row);
+        if !bodies {
+            Arc::make_mut(&mut stored.event).body = Body::default();
+        }
         listed.push(Listed::new(&stored, &row));
         page.push(stored);
     };
@@ -116,9 +129,13 @@ pub async fn list(database: &Database, Request { filter, limit, after, scan_limi
         connection.for_each(&sql, &filter.params(&[&micros, &seq, &id, &room]), &mut take).await?;
     }
 
-    page.load_bodies(&connection).await?;
+    if bodies {
+        page.load_bodies(&connection).await?;
+    }
     connection.commit().await?;
-    Ok(listed.into_iter().zip(page.rows).map(|(listed, row)| Listed { event: row.event, ..listed }).collect())
+    let more = page.overflowed || page.rows.len() == limit;
+    let entries = listed.into_iter().zip(page.rows).map(|(listed, row)| Listed { event: row.event, ..listed });
+    Ok(Listing { entries: entries.collect(), more })
 }
 
 /// The events that meet a condition, or only the first of them.

@@ -4,6 +4,7 @@ mod actions;
 mod cleanup;
 mod doctor;
 mod filter;
+mod flow;
 mod letters;
 mod list;
 mod overview;
@@ -28,6 +29,7 @@ use crate::inbox;
 use crate::metrics::Metrics;
 use crate::monitor::Monitor;
 use crate::postgres::{Connection, Database, Profile, migrate, schema};
+use crate::source::polling::upkeep;
 
 /// An action holds two, and a question may be asked meanwhile.
 pub const CONNECTIONS: usize = 3;
@@ -39,6 +41,7 @@ const IDLE_LIFE: Duration = Duration::from_secs(5);
 #[serde(rename_all = "camelCase")]
 pub enum Request {
     Migrate {},
+    Verify {},
     Status {},
     List(list::Request),
     Retry(actions::Retry),
@@ -53,9 +56,11 @@ pub enum Request {
     PurgeInbox {},
     Prune(cleanup::Prune),
     DropSlot(cleanup::DropSlot),
+    Overview {},
     Failures {},
     Relays {},
     Doctor(doctor::Request),
+    Slots {},
     Metrics {},
 }
 
@@ -103,6 +108,7 @@ impl Admin {
         }
         match request {
             Request::Migrate {} => json(migrate::migrate(database).await?),
+            Request::Verify {} => json(upkeep::verify_inbox(database).await?),
             Request::Status {} => json(status(database).await?),
             Request::List(request) => json(list::list(database, request).await?),
             Request::Retry(request) => json(actions::retry(database, request, progress).await?),
@@ -114,9 +120,11 @@ impl Admin {
             Request::PurgeInbox {} => json(inbox::purge(database, INBOX_PURGE_TIME).await?),
             Request::Prune(request) => json(cleanup::prune(database, request, progress).await?),
             Request::DropSlot(request) => json(cleanup::drop_slot(database, request).await?),
+            Request::Overview {} => json(overview::overview(database).await?),
             Request::Failures {} => json(overview::failures(database).await?),
             Request::Relays {} => json(overview::relays(database).await?),
             Request::Doctor(request) => json(doctor::doctor(database, request).await),
+            Request::Slots {} => json(doctor::slots(database).await?),
             Request::Metrics {} => {
                 let monitors: Vec<_> = self.monitors.lock().iter().filter_map(Weak::upgrade).collect();
                 json(self.metrics.render(scrape::readings(database, &monitors).await))

@@ -1,8 +1,10 @@
-//! Why events are stuck, and who is relaying.
+//! The first glance: whether events flow, why some are stuck, and who is relaying.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::flow::{Verdict, headline};
+use super::status::{EXACT_UP_TO, Status, status};
 use crate::error::{Code, Error, Result};
 use crate::postgres::Database;
 
@@ -18,7 +20,22 @@ pub struct FailureGroup {
     pub first_id: String,
     pub events: i64,
     pub waiting_behind: i64,
-    estimated: bool,
+    pub estimated: bool,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Overview {
+    verdict: Verdict,
+    pub status: Status,
+    pub relays: Vec<Value>,
+    pub failures: Vec<FailureGroup>,
+    exact_up_to: i64,
+}
+
+pub async fn overview(database: &Database) -> Result<Overview> {
+    let (status, failures, relays) = tokio::try_join!(status(database), failures(database), relays(database))?;
+    Ok(Overview { verdict: headline(&status, &relays, &failures), status, relays, failures, exact_up_to: EXACT_UP_TO })
 }
 
 pub async fn failures(database: &Database) -> Result<Vec<FailureGroup>> {

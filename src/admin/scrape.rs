@@ -36,7 +36,7 @@ pub async fn readings(database: &Database, monitors: &[Arc<Monitor>]) -> Vec<Rea
             ] {
                 gauge(
                     "outbox_events",
-                    "Undelivered events. Above 250,000 a count is an estimate.",
+                    "Undelivered events. A large count is an estimate.",
                     &[("state", state)],
                     count as f64,
                 );

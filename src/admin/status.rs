@@ -8,7 +8,7 @@ use crate::postgres::{Connection, Database};
 use crate::source::polling::Lanes;
 
 /// Events are counted up to this many in each state, and estimated beyond it.
-const EXACT_UP_TO: i64 = 250_000;
+pub const EXACT_UP_TO: i64 = 250_000;
 /// How many of the table's pages an estimate reads.
 const SAMPLE_PAGES: i64 = 3000;
 

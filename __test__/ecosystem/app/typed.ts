@@ -2,6 +2,7 @@
 
 import type { Pool, PoolClient } from 'pg';
 import { createOutbox, enqueue, type Outbox, OutboxError, type TransactionAdapter } from 'pg-outbox-relay';
+import { createDashboard } from 'pg-outbox-relay/dashboard';
 import { createFakeOutbox, enqueuedIn } from 'pg-outbox-relay/testing';
 
 // An interface, since unlike a type alias it has no implicit index signature.
@@ -64,3 +65,7 @@ fake.enqueue(client, { ...order, type: 'OrderCreated', payload: { reason: '' } }
 enqueuedIn<Events>(client).then(([event]) => event?.type === 'OrderCreated' && is<number>(event.payload.total));
 
 export const isRefusal = (error: unknown) => error instanceof OutboxError && error.code === 'NOT_IN_TRANSACTION';
+
+createDashboard({ outbox, authorize: (request) => request.method === 'GET' });
+// @ts-expect-error: the fake has no table to look at.
+createDashboard({ outbox: createFakeOutbox(), authorize: () => true });

@@ -2,10 +2,10 @@
  * @template T
  * @typedef {{ [K in keyof T]: Date extends T[K] ? Exclude<T[K], Date> | string : T[K] }} Json
  */
-/** @typedef {Json<import('../../../index').RelayReport>} Relay */
-/** @typedef {import('../../../index').FailureGroup} FailureGroup */
-/** @typedef {Omit<import('../overview').Overview, 'relays'> & { relays: Relay[], actions: boolean }} Overview */
-/** @typedef {Json<Omit<import('../../../index').ListedEvent, 'payload' | 'headers'>> & { queue?: string }} Entry */
+/** @typedef {Json<import('../../index').RelayReport>} Relay */
+/** @typedef {import('../../index').FailureGroup} FailureGroup */
+/** @typedef {Omit<import('../../admin/diagnosis').Overview, 'relays'> & { relays: Relay[], actions: boolean }} Overview */
+/** @typedef {Json<Omit<import('../../index').ListedEvent, 'payload' | 'headers'>> & { queue?: string }} Entry */
 /** @typedef {Entry & { headersJson: string, payloadBase64?: string, blockedBy?: string, actions: boolean }} Detail */
 /** @typedef {{ overview: Overview, events: { events: Entry[], next?: string, scanLimit?: number }, event: Detail }} Reads */
 

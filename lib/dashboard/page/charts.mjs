@@ -87,17 +87,20 @@ function chart(title, unit, format, tick) {
   };
 }
 
+let largestExact = Infinity;
+
 const throughput = chart('Throughput', 'events a second', number, compact);
 const backlog = chart(
   'Backlog',
   'events pending',
-  (value) => (value > 250_000 ? `≈ ${compact(value)}` : number(value)),
+  (value) => (value > largestExact ? `≈ ${compact(value)}` : number(value)),
   compact,
 );
-const latency = chart('Latency', 'from commit to confirm', duration, duration);
+const latency = chart('Latency', 'from BEGIN to confirm', duration, duration);
 
 /** @param {import('./api.mjs').Overview} overview */
-export function plotCharts({ status, relays }) {
+export function plotCharts({ status, relays, exactUpTo }) {
+  largestExact = exactUpTo;
   const rate = relays.reduce((sum, relay) => sum + relay.deliveredPerSecond, 0);
   const delay = relays.reduce((sum, relay) => sum + relay.deliveredPerSecond * (relay.latencyMs ?? 0), 0);
   throughput(rate);

@@ -18,7 +18,7 @@ export function showVerdict(verdict) {
 }
 
 /** @param {Overview} overview */
-export function showHealth({ verdict, status, actions }) {
+export function showHealth({ verdict, status, exactUpTo, actions }) {
   showVerdict(verdict);
   byId('updated').textContent = `Updated ${clock(Date.now())}`;
   update(byId('mode'), [actions, status.paused], () => {
@@ -30,7 +30,7 @@ export function showHealth({ verdict, status, actions }) {
   const figure = (label, value, tone = '') => el('div', tone, el('dt', '', label), el('dd', '', value));
   /** @type {(label: string, value: number, tone?: string) => HTMLElement} */
   const count = (label, value, tone) =>
-    status.estimated && value > 250_000
+    status.estimated && value > exactUpTo
       ? figure(`${label} (estimate)`, `≈ ${number(value)}`, tone)
       : figure(label, number(value), value > 0 ? tone : 'zero');
   update(byId('figures'), status, () => [

@@ -1,11 +1,10 @@
 // What operators ask and get. The operations themselves run in the addon.
 
-import { storePayload } from './enqueue/payload';
-import { aggregateId, headers } from './enqueue/row';
-import { type AnyEvents, type EventHeaders, type EventMap, fromWire, type OutboxEvent, type WireEvent } from './event';
+import { storePayload } from '../enqueue/payload';
+import { headers } from '../enqueue/row';
+import { type AnyEvents, type EventHeaders, type EventMap, fromWire, type OutboxEvent, type WireEvent } from '../event';
 import {
   anything,
-  boolean,
   type Check,
   callback,
   instant,
@@ -17,10 +16,9 @@ import {
   oneOrMany,
   optional,
   shortText,
-  text,
   uuid,
-  withDefault,
-} from './shape';
+} from '../shape';
+import { dryRun, EVENT_STATES, nameFields, pageFields } from './filters';
 
 /**
  * Where an event stands:
@@ -138,26 +136,17 @@ export function listedFromWire({ event, error, dueAt, deliveredAt, ...rest }: Wi
   return { ...fromWire(event), ...rest, error: error ?? undefined, dueAt: date(dueAt), deliveredAt: date(deliveredAt) };
 }
 
-// Rows that plain SQL wrote can hold longer names than enqueue takes.
-const storedName = optional(text(2 ** 20, { allowEmpty: true }));
 const filter = {
   id: optional(oneOrMany(uuid)),
-  state: optional(oneOf('pending', 'ready', 'retrying', 'waiting', 'scheduled', 'dead', 'delivered')),
-  type: storedName,
-  aggregateType: storedName,
-  aggregateId: optional(aggregateId),
+  state: optional(oneOf(...EVENT_STATES)),
+  ...nameFields,
   from: optional(instant),
   to: optional(instant),
 };
-const progress = { dryRun: withDefault(boolean, false), onProgress: optional(callback<(count: number) => void>()) };
+const progress = { dryRun, onProgress: optional(callback<(count: number) => void>()) };
 const action = { ...filter, ...progress };
 
-export const listOptions = object({
-  ...filter,
-  limit: withDefault(integer(1, 10_000), 100),
-  after: optional(shortText),
-  scanLimit: optional(integer(1)),
-});
+export const listOptions = object({ ...filter, ...pageFields, scanLimit: optional(integer(1)) });
 export const actionOptions = narrowing(object(action), Object.keys(filter));
 
 const retryFields = object({

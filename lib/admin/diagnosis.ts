@@ -1,6 +1,7 @@
 // What the outbox says of its own condition.
 
-import type { Health } from './relay';
+import type { Health } from '../relay';
+import type { Status } from './operations';
 
 /** Dead or retrying events of one type that failed for one kind of reason. */
 export interface FailureGroup {
@@ -44,4 +45,20 @@ export interface Finding {
   message: string;
   /** What to do, unless all is well. */
   remedy?: string;
+  /** The replication slot that it is about, if it is about one. */
+  slot?: string;
+}
+
+/** The first glance, for the dashboard and for the `status` command. */
+export interface Overview {
+  verdict: { level: Finding['level']; title: string; detail: string };
+  status: Status;
+  relays: RelayReport[];
+  failures: FailureGroup[];
+  /** While `status.estimated` is true, a count above this is an estimate. */
+  exactUpTo: number;
+}
+
+export function reportFromWire(report: RelayReport): RelayReport {
+  return { ...report, startedAt: new Date(report.startedAt), seenAt: new Date(report.seenAt) };
 }
