@@ -165,3 +165,21 @@ test('require and import give the same functions and one error class', () => {
   for (const [name, value] of Object.entries(required)) assert.equal(byImport[name], value, name);
   assert.throws(() => required.createOutbox({ unknown: 1 }), imported.OutboxError);
 });
+
+test('a stop that fails holds up no later start, and close still lets Node exit', async (t) => {
+  const { url } = await migratedOutbox(t);
+  const script = `
+    const outbox = createOutbox();
+    const relay = outbox.relay({ sink: { type: 'handler', publish() {} } });
+    const stop = relay.native.stop.bind(relay.native);
+    const failure = JSON.stringify({ Err: { code: 'INTERNAL', message: 'A panic.' } });
+    Object.defineProperty(relay.native, 'stop', { value: (ms, done) => stop(ms, () => done(failure)) });
+    await relay.start();
+    await relay.stop().catch(({ code }) => console.log(code));
+    await relay.start();
+    const client = await outbox.transaction(({ client }) => client);
+    await outbox.close().catch(({ code }) => console.log(code));
+    await client.query('SELECT').catch(() => console.log('The pool has ended.'));`;
+  const { stdout } = await runScript(t, script, { DATABASE_URL: url });
+  assert.equal(stdout, 'INTERNAL\nINTERNAL\nThe pool has ended.\n');
+});

@@ -38,8 +38,10 @@ export class Lifecycle {
 
   stop(end: () => Promise<void>): Promise<void> {
     this.started = undefined;
-    this.stopped = this.stopped.then(end).then(() => this.detach());
-    return this.stopped;
+    const stopping = this.stopped.then(end).finally(() => this.detach());
+    // A failure is for this caller alone, and not for the steps that follow.
+    this.stopped = stopping.catch(() => {});
+    return stopping;
   }
 
   /** Runs work that needs no start, and that closing the outbox must stop. */

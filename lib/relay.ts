@@ -101,8 +101,7 @@ export class Relay extends EventEmitter<{ warning: [warning: OutboxError] }> {
   async stop(options: StopOptions = {}): Promise<void> {
     const { timeoutMs } = parse(stopOptions, options, 'options');
     return this.#lifecycle.stop(async () => {
-      await request((done) => this.native.stop(timeoutMs, done));
-      this.#handler?.abortAll();
+      await request((done) => this.native.stop(timeoutMs, done)).finally(() => this.#handler?.abortAll());
     });
   }
 
