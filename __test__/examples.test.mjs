@@ -1,7 +1,8 @@
 import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { test } from 'node:test';
-import { emptyDatabase, event, migratedOutbox } from './support/fixture.mjs';
+import amqp from 'amqplib';
+import { defer, emptyDatabase, event, migratedOutbox } from './support/fixture.mjs';
 import { runNode, startNode } from './support/node-script.mjs';
 import { until } from './support/until.mjs';
 
@@ -14,14 +15,6 @@ const DEMO_ARRIVALS = [
   'order 4: OrderPaid',
   'order 4: OrderShipped',
 ];
-
-async function runQuickStart(t) {
-  const { url, sql } = await emptyDatabase(t);
-  const { stderr } = await runNode(t, ['examples/quick-start.mjs'], { DATABASE_URL: url, AMQP_URL });
-  const rows = await sql(`SELECT processed_at IS NOT NULL AS delivered
-    FROM outbox JOIN orders ON aggregate_id = orders.id::text`);
-  return { stderr, rows };
-}
 
 async function runDemo(t, env) {
   const { stdout, stderr } = await runNode(t, ['examples/demo.mjs'], env);
@@ -36,18 +29,20 @@ test("the README's example is the quick start", () => {
   assert.equal(read('README.md').match(/```js\n(.*?)```/s)[1], read('examples/quick-start.mjs'));
 });
 
-test('with nobody subscribed, the quick start says so and keeps its event', async (t) => {
-  const { stderr, rows } = await runQuickStart(t);
-  assert.match(stderr, /UNROUTABLE.*OrderCreated/);
-  assert.deepEqual(rows, [{ delivered: false }]);
-});
-
-test('the quick start delivers its event to the subscriber, and both exit', async (t) => {
-  const subscriber = startNode(t, ['examples/subscriber.mjs'], { AMQP_URL });
-  await Promise.race([subscriber.exited, until(() => subscriber.output.stdout.includes('Waiting'))]);
-
-  assert.deepEqual(await runQuickStart(t), { stderr: '', rows: [{ delivered: true }] });
-  assert.match((await subscriber.exited).stdout, /^OrderCreated {"total":42}$/m);
+test('the quick start delivers its event through RabbitMQ, with no warning', async (t) => {
+  const { url, sql } = await emptyDatabase(t);
+  const broker = await amqp.connect(AMQP_URL);
+  defer(t, async () => {
+    const channel = await broker.createChannel();
+    for (const queue of ['billing', 'billing.sessions']) await channel.deleteQueue(queue);
+    await broker.close();
+  });
+  const { child, output, exited } = startNode(t, ['examples/quick-start.mjs'], { DATABASE_URL: url, AMQP_URL });
+  await Promise.race([exited, until(() => output.stdout)]);
+  await until(async () => (await sql('SELECT FROM outbox, orders WHERE processed_at IS NOT NULL')).length === 1);
+  child.kill('SIGINT');
+  await assert.rejects(exited, /SIGINT/);
+  assert.deepEqual(output, { stdout: 'Received OrderCreated { total: 42 }\n', stderr: '' });
 });
 
 test('the demo needs no server', async (t) => {

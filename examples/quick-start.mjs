@@ -1,32 +1,16 @@
-import pg from 'pg';
 import { createOutbox } from 'pg-outbox-relay';
 
-const pool = new pg.Pool({ connectionString: process.env.DATABASE_URL });
-await pool.query('CREATE TABLE IF NOT EXISTS orders (id serial PRIMARY KEY, total numeric NOT NULL)');
-
-const outbox = createOutbox({ pool });
+const outbox = createOutbox(); // Or { pool }, with your own pg pool.
 await outbox.migrate();
+await outbox.relay().start(); // Sends to the exchange `events`, with the type as the routing key.
 
-const relay = outbox.relay({ sink: { type: 'rabbitmq', url: process.env.AMQP_URL, exchange: 'events' } });
-await relay.start({ intervalMs: 2000 });
+const billing = outbox.consumer({
+  from: { type: 'rabbitmq', queue: 'billing', bindings: ['OrderCreated'] },
+  handler: ({ type, payload }) => console.log('Received', type, payload),
+});
+await billing.start();
 
-const client = await pool.connect();
-try {
-  await client.query('BEGIN');
-  const { rows } = await client.query('INSERT INTO orders (total) VALUES ($1) RETURNING id', [42]);
-  await outbox.enqueue(client, {
-    aggregateType: 'Order',
-    aggregateId: rows[0].id,
-    type: 'OrderCreated',
-    payload: { total: 42 },
-  });
-  await client.query('COMMIT'); // The order and its event are saved together, or neither is.
-} catch (error) {
-  await client.query('ROLLBACK');
-  throw error;
-} finally {
-  client.release();
-}
-
-await relay.stop(); // Delivers what is committed. An event with no queue bound for it waits in the table.
-await pool.end();
+await outbox.transaction(async ({ client, enqueue }) => {
+  await client.query('CREATE TABLE IF NOT EXISTS orders (id int, total int); INSERT INTO orders VALUES (1, 42)');
+  await enqueue({ aggregateType: 'Order', aggregateId: 1, type: 'OrderCreated', payload: { total: 42 } });
+});
