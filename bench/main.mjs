@@ -6,7 +6,7 @@ import { consumer, session } from './scenarios/consumer.mjs';
 import { drain } from './scenarios/drain.mjs';
 import { enqueue, enqueueMany } from './scenarios/enqueue.mjs';
 import { failing } from './scenarios/failing.mjs';
-import { latency } from './scenarios/latency.mjs';
+import { latency, orms } from './scenarios/latency.mjs';
 import { oneTransaction } from './scenarios/one-transaction.mjs';
 import { outage } from './scenarios/outage.mjs';
 import { actions, table } from './scenarios/table.mjs';
@@ -15,6 +15,7 @@ import { actions, table } from './scenarios/table.mjs';
 const scenarios = {
   drain,
   latency,
+  orms,
   enqueue,
   'enqueue-many': enqueueMany,
   failing,

@@ -38,5 +38,3 @@ fn seeded() -> proptest::test_runner::Config {
     use proptest::test_runner::{Config, RngSeed};
     Config { rng_seed: RngSeed::Fixed(0x0b0c), failure_persistence: None, ..Config::default() }
 }
-    std::env::var(n).unwrap().parse().unwrap()
-}

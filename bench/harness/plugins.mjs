@@ -23,6 +23,7 @@
  * @typedef {object} Service A contender inside an application's process.
  * @property {(client: ClientBase, event: Event) => Promise<unknown>} [enqueue]
  * @property {(client: ClientBase, events: Event[]) => Promise<unknown>} [enqueueMany]
+ * @property {(event: Event) => void} [afterCommit] Told in `latency` of each event that has committed.
  * @property {() => Promise<() => Promise<unknown>>} startRelay Resolves to the function that stops it.
  * @property {() => Promise<{ failed: number }>} [drain]
  * @property {() => { cpuUs: number, peakMb: number }} [usage] Of a stopped relay that ran in a process of its own.

@@ -23,3 +23,8 @@ export const findJava = async () => (await load('servers/install')).findServer('
 
 /** @type {(name: string, artifacts: string[]) => Promise<string>} */
 export const findJars = async (name, artifacts) => (await load('servers/maven')).findJars(name, artifacts);
+
+/** @typedef {{ transaction(work: (handle: any) => Promise<unknown>): Promise<unknown> }} Orm */
+
+/** @type {(name: string, url: string) => Promise<Orm>} */
+export const openOrm = async (name, url) => (await load('../integrations/orms')).ORMS[name](url);

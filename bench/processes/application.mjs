@@ -6,6 +6,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import pg from 'pg';
 import { nowMs } from '../harness/clock.mjs';
 import { loadContender } from '../harness/plugins.mjs';
+import { openOrm } from '../harness/test-support.mjs';
 import { eventMaker } from '../workload.mjs';
 
 /** @import { EventLoopUtilization } from 'node:perf_hooks' */
@@ -13,6 +14,7 @@ import { eventMaker } from '../workload.mjs';
 
 const BLOCK_PERIOD_MS = 50;
 const SPARE_CONNECTIONS = 4;
+const STEADY_PER_WRITER = 200;
 
 /** @type {Context} */
 let context;
@@ -60,17 +62,29 @@ export function blockEventLoop() {
 
 /**
  * @param {number} count
- * @returns For each event, the time just before its COMMIT was sent.
+ * @param {string} [library] An ORM to write through, in place of pg.
+ * @returns For each event, the time just before its COMMIT was asked for.
  */
-export async function writeSteadily(count) {
+export async function writeSteadily(count, library) {
   const enqueue = supported('enqueue');
   const make = eventMaker(context.settings);
+  const orm = library ? await openOrm(library, context.databaseUrl) : { transaction: transact };
   const startMs = nowMs();
+  /** @type {number[]} */
   const committingAtMs = [];
-  for (let n = 0; n < count; n++) {
-    await sleep(Math.max(0, startMs + (n * 1000) / context.settings.rate - nowMs()));
-    committingAtMs.push(await transact((client) => enqueue(client, make(n))));
+  const writers = Math.ceil(context.settings.rate / STEADY_PER_WRITER);
+  /** @param {number} first */
+  async function write(first) {
+    for (let n = first; n < count; n += writers) {
+      await sleep(Math.max(0, startMs + (n * 1000) / context.settings.rate - nowMs()));
+      await orm.transaction(async (handle) => {
+        await enqueue(handle, make(n));
+        committingAtMs[n] = nowMs();
+      });
+      service.afterCommit?.(make(n));
+    }
   }
+  await Promise.all(Array.from({ length: writers }, (_, first) => write(first)));
   return committingAtMs;
 }
 
@@ -117,10 +131,8 @@ async function transact(write) {
   const client = await context.pool.connect();
   await client.query('BEGIN');
   await write(client);
-  const committingAtMs = nowMs();
   await client.query('COMMIT');
   client.release();
-  return committingAtMs;
 }
 
 /**

@@ -4,19 +4,33 @@ import { quantile } from '../harness/statistics.mjs';
 
 /** @import { Child } from '../harness/child.mjs' */
 /** @import { Settings } from '../harness/options.mjs' */
-/** @import { Scenario } from '../harness/rounds.mjs' */
+/** @import { Column, Scenario } from '../harness/rounds.mjs' */
 /** @import { Trial } from '../harness/testbed.mjs' */
 
-const CONTENDERS = ['ours', 'hand-batched', 'graphile-worker', 'pg-transactional-outbox'];
+const PEERS = ['pg-transactional-outbox', 'graphile-worker'];
+const CONTENDERS = ['ours', 'dual-write', ...PEERS, 'hand-batched'];
+const LIBRARIES = [
+  'postgres.js',
+  'Drizzle on pg',
+  'Kysely',
+  'Knex',
+  'Prisma',
+  "TypeORM's EntityManager",
+  'Sequelize',
+  'MikroORM',
+];
 const WARM_UP_SECONDS = 2;
+
+/** @type {Column[]} */
+export const LATENCY_COLUMNS = [
+  { key: 'p50', heading: 'p50 ms', decimals: 2, compared: true },
+  { key: 'p99', heading: 'p99 ms', decimals: 2, compared: true },
+];
 
 /** @type {Scenario} */
 export const latency = (testbed, { contenders = CONTENDERS, variants }) => ({
   title: `From sending COMMIT to the consumer: ${describeSettings(variants, ['rate', 'seconds'])}`,
-  columns: [
-    { key: 'p50', heading: 'p50 ms', decimals: 2, compared: true },
-    { key: 'p99', heading: 'p99 ms', decimals: 2, compared: true },
-  ],
+  columns: LATENCY_COLUMNS,
   rows: variants.flatMap(({ label, settings }) =>
     contenders
       // It has no database, so nothing to commit.
@@ -24,18 +38,35 @@ export const latency = (testbed, { contenders = CONTENDERS, variants }) => ({
       .map((contender) => ({
         contender,
         variant: label,
-        trial: () => testbed.trial(settings, (trial) => measure(trial, contender, settings)),
+        trial: () => testbed.trial(settings, (trial) => installAndTime(trial, contender, settings)),
       })),
   ),
 });
+
+/** @type {Scenario} */
+export const orms = (testbed, { variants: [variant] }) => ({
+  title: `From asking an ORM to commit to the consumer: ${describeSettings([variant], ['rate', 'seconds'])}`,
+  columns: LATENCY_COLUMNS,
+  rows: [...PEERS.map((name) => [name]), ...LIBRARIES.map((library) => ['ours', library])].map(([name, library]) => ({
+    contender: `${name} through ${library ?? 'pg'}`,
+    variant: '',
+    trial: () => testbed.trial(variant.settings, (trial) => installAndTime(trial, name, variant.settings, library)),
+  })),
+});
+
+/** @type {typeof timeLatency} */
+async function installAndTime(trial, name, settings, library) {
+  await (await loadContender(name)).install(trial.pool);
+  return timeLatency(trial, name, settings, library);
+}
 
 /**
  * @param {Trial} trial
  * @param {string} name
  * @param {Settings} settings
+ * @param {string} [library]
  */
-async function measure(trial, name, { rate, seconds }) {
-  await (await loadContender(name)).install(trial.pool);
+export async function timeLatency(trial, name, { rate, seconds }, library) {
   /** @type {Child<typeof import('../processes/consumer.mjs')>} */
   const consumer = trial.startChild('consumer');
   const [application] = await Promise.all([
@@ -45,7 +76,7 @@ async function measure(trial, name, { rate, seconds }) {
   await application.call('startRelay');
 
   const count = rate * (WARM_UP_SECONDS + seconds);
-  const committingAtMs = await application.call('writeSteadily', count);
+  const committingAtMs = await application.call('writeSteadily', count, library);
   const arrivedAtMs = await consumer.call('collect', count);
 
   const latencies = arrivedAtMs.map((atMs, n) => atMs - committingAtMs[n]).slice(rate * WARM_UP_SECONDS);

@@ -6,6 +6,7 @@ import { describeSettings } from '../harness/options.mjs';
 import { loadContender } from '../harness/plugins.mjs';
 import { healthyEvents, inBatches } from '../workload.mjs';
 import { DRAIN_COLUMNS, fillBacklog, timeDrain } from './drain.mjs';
+import { LATENCY_COLUMNS, timeLatency } from './latency.mjs';
 
 /** @import { Settings } from '../harness/options.mjs' */
 /** @import { Sample, Scenario } from '../harness/rounds.mjs' */
@@ -18,7 +19,8 @@ const CONTENDER = 'ours';
 
 /** @type {Record<string, (trial: Trial, settings: Settings) => Promise<Sample>>} */
 const CONDITIONS = {
-  'a fresh table': fillAndDrain,
+  'a fresh table': (trial, settings) => thenLatency(fillAndDrain(trial, settings), trial, settings),
+  'a tenth of the backlog': (trial, settings) => fillAndDrain(trial, { ...settings, backlog: settings.backlog / 10 }),
   async 'beside delivered rows'(trial, settings) {
     await insertDelivered(trial, settings.delivered);
     return fillAndDrain(trial, settings);
@@ -34,14 +36,14 @@ const CONDITIONS = {
     await fillBacklog(trial, await loadContender(CONTENDER), healthyEvents(settings), settings);
     const reader = await trial.pool.connect();
     await reader.query('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT FROM outbox LIMIT 1');
-    return timeDrain(trial, CONTENDER, settings).finally(() => reader.release(true));
+    return thenLatency(timeDrain(trial, CONTENDER, settings), trial, settings).finally(() => reader.release(true));
   },
 };
 
 /** @type {Scenario} */
 export const table = (testbed, { variants: [{ settings }] }) => ({
   title: `Draining from a table in some condition: ${describeSettings([{ label: '', settings }], ['backlog', 'delivered'])}`,
-  columns: DRAIN_COLUMNS,
+  columns: [...DRAIN_COLUMNS, ...LATENCY_COLUMNS],
   rows: Object.entries(CONDITIONS).map(([variant, measure]) => ({
     contender: CONTENDER,
     variant,
@@ -79,6 +81,17 @@ const install = async ({ pool }) => (await loadContender(CONTENDER)).install(poo
 async function fillAndDrain(trial, settings) {
   await fillBacklog(trial, await loadContender(CONTENDER), healthyEvents(settings), settings);
   return timeDrain(trial, CONTENDER, settings);
+}
+
+/**
+ * Adds the latency that a new relay has on the table that the drain has left.
+ * @param {Promise<Sample>} draining
+ * @param {Trial} trial
+ * @param {Settings} settings
+ */
+async function thenLatency(draining, trial, settings) {
+  const { figures, notes } = await draining;
+  return { figures: { ...figures, ...(await timeLatency(trial, CONTENDER, settings)).figures }, notes };
 }
 
 /**

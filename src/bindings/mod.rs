@@ -28,7 +28,12 @@ use crate::warnings::Warning;
 /// One thread keeps any broker busy, and leaves the other cores to the service. A second would mostly be woken to find
 /// no work, and each waking adds to an event's latency.
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
-    let runtime = Builder::new_multi_thread().worker_threads(1).max_blocking_threads(4).thread_name("outbox-relay").enable_all().build();
+    let runtime = Builder::new_multi_thread()
+        .worker_threads(1)
+        .max_blocking_threads(4)
+        .thread_name("outbox-relay")
+        .enable_all()
+        .build();
     runtime.expect("the addon's thread could not be started")
 });
 

@@ -10,11 +10,12 @@ use super::pass::Report;
 use crate::backoff::Backoff;
 use crate::postgres::LANES;
 
-/// A pass costs the database about as much as several commits. When commits come faster than this many in a
-/// window, passes are spaced out so that each carries more of them.
-const BUSY_COMMITS: u32 = 25;
-const BUSY_WINDOW: Duration = Duration::from_millis(25);
-const BUSY_SPACING: Duration = Duration::from_millis(15);
+/// A pass costs the database about as much as several commits. When commits come faster than this many a second, passes
+/// are spaced out so that each carries more of them: by a millisecond for every `BUSIER` more, up to a limit.
+const BUSY: f64 = 750.0;
+const BUSIER: f64 = 150.0;
+const MAX_SPACING: Duration = Duration::from_millis(15);
+const RATE_WINDOW: Duration = Duration::from_millis(25);
 
 /// When this many aggregates have failed with no success in between, it is the sink that is failing.
 const FAILING_AGGREGATES: usize = 10;
@@ -31,7 +32,7 @@ pub struct Pace {
     failed_passes: [u32; 2],
     backlog: bool,
     window: Option<(Instant, u32)>,
-    busy_until: Option<Instant>,
+    spacing: Duration,
     refused: HashSet<i64>,
 }
 
@@ -45,7 +46,7 @@ impl Pace {
             failed_passes: [0; 2],
             backlog: false,
             window: None,
-            busy_until: None,
+            spacing: Duration::ZERO,
             refused: HashSet::new(),
         }
     }
@@ -73,19 +74,18 @@ impl Pace {
     }
 
     pub fn woken(&mut self, commits: u32, now: Instant) {
-        let (opened, count) = self.window.filter(|&(opened, _)| now < opened + BUSY_WINDOW).unwrap_or((now, 0));
-        self.window = Some((opened, count + commits));
-        if count + commits >= BUSY_COMMITS {
-            self.busy_until = Some(now + BUSY_WINDOW * 2);
+        let (opened, count) = self.window.get_or_insert((now, 0));
+        *count += commits;
+        if now >= *opened + RATE_WINDOW {
+            let excess = f64::from(*count) / (now - *opened).as_secs_f64() - BUSY;
+            self.spacing = Duration::from_millis((excess / BUSIER) as u64).min(MAX_SPACING);
+            self.window = Some((now, 0));
         }
     }
 
     pub fn starting(&mut self, errand: Errand, now: Instant) {
-        let busy = !self.backlog && self.busy_until.is_some_and(|until| now < until);
-        self.not_before[errand as usize] = match errand {
-            Errand::Ready => busy.then(|| now + BUSY_SPACING),
-            _ => None,
-        };
+        let spaced = errand == Errand::Ready && !self.backlog && !self.spacing.is_zero();
+        self.not_before[errand as usize] = spaced.then(|| now + self.spacing);
     }
 
     pub fn finished(&mut self, errand: Errand, report: &Report, now: Instant) {
@@ -119,6 +119,20 @@ impl Pace {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn passes_are_spaced_by_how_fast_commits_come() {
+        let (mut pace, mut now) = (Pace::new(2000, 3), Instant::now());
+        let spacings = [200, 1000, 10_000, 200].map(|per_second| {
+            for _ in 0..per_second / 10 {
+                now += Duration::from_secs(1) / per_second;
+                pace.woken(1, now);
+            }
+            pace.starting(Errand::Ready, now);
+            pace.not_before(Errand::Ready).map(|at| (at - now).as_millis())
+        });
+        assert_eq!(spacings, [None, Some(1), Some(15), None]);
+    }
 
     #[test]
     fn one_failing_aggregate_slows_no_other_but_a_failing_sink_is_probed() {
