@@ -58,8 +58,8 @@ export class PoolTransaction {
 
     try {
       if (!first || this.severed) await step('BEGIN');
-      const wrote = first && (await statementsOf(client).beginWith(client, first.text, first.values).catch(explained));
-      const result = await work({ client: lent, enqueue: enqueue as Enqueue }, wrote ? 1 : 0);
+      const rows = first && (await statementsOf(client).beginWith(client, first.text, first.values).catch(explained));
+      const result = await work({ client: lent, enqueue: enqueue as Enqueue }, rows ?? 0);
       open = false;
       // A script can end the transaction without beginning with the word.
       if (isIdle(client)) throw endedByWork();

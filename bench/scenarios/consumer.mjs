@@ -27,7 +27,9 @@ export const consumer = (testbed, { variants }) => ({
   title: `Consuming a filled queue, prefetch ${PREFETCH}: ${describeSettings(variants, ['backlog', 'writers'])}`,
   columns: [
     { key: 'rate', heading: 'messages/s', compared: true },
-    { key: 'cpu', heading: 'CPU µs/message' },
+    { key: 'cpu', heading: 'µs/message: consumer' },
+    { key: 'database', heading: 'database' },
+    { key: 'broker', heading: 'broker' },
   ],
   rows: variants.flatMap(({ label, settings }) =>
     [false, true].flatMap((emits) =>
@@ -72,7 +74,9 @@ async function consume({ addresses, replies, startProcess }, trial, name, emits,
   await feeder.kill();
   await watchArrivals(destination.depth, settings.backlog);
 
+  const profile = trial.profile();
   const { handled, perSecond, cpuUs } = await startProcess().call('consume', name, emits, addresses, settings);
+  const { database, broker } = profile();
 
   const { rows } = await pool.query('SELECT count(*)::int AS effects, count(DISTINCT id)::int AS ids FROM effects');
   const found = { ...rows[0], ...(emits && { events: await replies() }) };
@@ -80,7 +84,7 @@ async function consume({ addresses, replies, startProcess }, trial, name, emits,
     throw new Error(`${handled} messages were handled, but left ${JSON.stringify(found)}`);
   }
   const notes = handled < settings.backlog ? [`cut short after ${settings.capSeconds} s`] : [];
-  return { figures: { rate: perSecond, cpu: cpuUs }, notes };
+  return { figures: { rate: perSecond, cpu: cpuUs, database: database / handled, broker: broker / handled }, notes };
 }
 
 /**

@@ -3,54 +3,55 @@
 
 import { randomBytes } from 'node:crypto';
 import type { PgClient } from './pg';
+import { BeginAndInsert, type Inserted, type Named } from './pg-begin';
 
 /** An app with a schema for each tenant must not fill its backends' memory. */
 const MAX_STATEMENTS = 32;
+const PROBE = ' RETURNING pg_backend_pid()';
 
 class Statements {
   /** A pooler makes up the process id that it gives at login. Unknown until a first INSERT has returned the real one. */
   private direct: boolean | undefined;
-  private readonly names = new Map<string, string>();
+  private readonly statements = new Map<string, Named>();
 
   constructor(client: PgClient) {
     client.connection?.on('commandComplete', ({ text }: { text?: string }) => {
-      if (text === 'DISCARD ALL' || text?.startsWith('DEALLOCATE')) this.names.clear();
+      if (text === 'DISCARD ALL' || text?.startsWith('DEALLOCATE')) this.statements.clear();
     });
   }
 
   /** Runs an INSERT of one row that returns nothing. */
   async insert(client: PgClient, text: string, values: string[]): Promise<void> {
     if (this.direct !== undefined) {
-      await client.query({ name: this.nameOf(text), text, values });
+      await client.query({ name: this.statementOf(text).name, text, values });
       return;
     }
-    const { rows } = await client.query({ text: `${text} RETURNING pg_backend_pid()`, values, rowMode: 'array' });
+    const { rows } = await client.query({ text: text + PROBE, values, rowMode: 'array' });
     this.direct = Number(rows[0]?.[0]) === client.processID;
   }
 
-  /** Runs BEGIN and an INSERT in one round trip, and resolves to whether that wrote its row. */
-  async beginWith(client: PgClient, text: string, values: string[]): Promise<boolean> {
-    const literals = values.map((value) => `E'${value.replace(/['\\]/g, '$&$&')}'`);
-    const known = this.names.has(text);
-    const name = this.nameOf(text);
-    const script = name
-      ? `${known ? '' : `PREPARE ${name} AS ${text};`} EXECUTE ${name} (${literals})`
-      : `${text.replace(/"[^"]*"|\$(\d)/g, (quoted, place) => literals[place - 1] ?? quoted)} RETURNING pg_backend_pid()`;
-    const results = await client.query({ text: `BEGIN; ${script}`, rowMode: 'array' }).catch((error) => {
-      // The PREPARE may not have been reached.
-      if (!known) this.names.delete(text);
-      throw error;
+  /** Runs BEGIN and an INSERT, and resolves to how many rows that wrote. */
+  async beginWith(client: PgClient, text: string, values: string[]): Promise<number> {
+    // pg-native, and pg in its pipeline mode, take no queries of our own making.
+    if (!client.connection || client.pipeline) {
+      await client.query('BEGIN');
+      return (await client.query(text, values)).rowCount ?? 0;
+    }
+    const statement = this.statementOf(text);
+    const { rows, returned } = await new Promise<Inserted>((resolve, reject) => {
+      const done = (error: Error | null, result?: Inserted) => (result ? resolve(result) : reject(error));
+      client.query(new BeginAndInsert(this.direct === undefined ? text + PROBE : text, values, statement, done));
     });
-    const written = [results].flat().at(-1);
-    if (written?.rows[0]) this.direct = Number(written.rows[0][0]) === client.processID;
-    return written?.rowCount === 1;
+    statement.prepared = statement.name !== '';
+    if (returned) this.direct = Number(returned) === client.processID;
+    return rows;
   }
 
-  private nameOf(text: string): string | undefined {
-    if (this.direct && !this.names.has(text) && this.names.size < MAX_STATEMENTS) {
-      this.names.set(text, `outbox_${randomBytes(8).toString('hex')}`);
+  private statementOf(text: string): Named {
+    if (this.direct && !this.statements.has(text) && this.statements.size < MAX_STATEMENTS) {
+      this.statements.set(text, { name: `outbox_${randomBytes(8).toString('hex')}`, prepared: false });
     }
-    return this.names.get(text);
+    return this.statements.get(text) ?? { name: '', prepared: false };
   }
 }
 

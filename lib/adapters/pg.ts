@@ -8,6 +8,7 @@ export type PgClient = Pick<ClientBase, 'query'> & {
   connection: EventEmitter;
   processID?: number;
   readyForQuery?: boolean;
+  pipeline?: boolean;
   getTransactionStatus?(): string | null;
 };
 

@@ -29,6 +29,7 @@ export interface Setup extends Pick<ConsumerOptions<AnyEvents, object>, 'handler
   pool: Pool;
   table: Table;
   timeoutMs: number;
+  sql: ReturnType<typeof handlingSql>;
   /** The inbox's queue for a message. */
   queueOf(message: Message): string;
 }
@@ -75,7 +76,8 @@ export class Handling {
   private async run(call: Call): Promise<Answer> {
     const { setup, transaction, signal } = this;
     const message = messageFromWire(call, call.attempt);
-    message.id = parse(foundId, await setup.messageId?.(message), 'The result of messageId()') ?? message.id;
+    if (setup.messageId)
+      message.id = parse(foundId, await setup.messageId(message), 'The result of messageId()') ?? message.id;
     if (message.id === '') return { outcome: 'missingId' };
     this.messageId = message.id.toWellFormed();
 
@@ -85,19 +87,13 @@ export class Handling {
     const work = async (context: Transaction<AnyEvents, object>, claimed: number): Promise<Answer> => {
       if (claimed === 0) return { outcome: 'duplicate', outgoing: key };
       this.stage = 'handling';
-      await setup.handler(message, {
-        ...context,
-        get signal() {
-          return signal.signal;
-        },
-      });
+      await setup.handler(message, signal.contextWith(context));
       return { outcome: 'handled', outgoing: cause.enqueued ? key : undefined };
     };
-    const setUp = timeOuts(setup.timeoutMs);
     const transact = () =>
       transaction instanceof PoolTransaction
-        ? transaction.run(cause, work, { text: claimText(setup.table, setUp), values: [key.queue, key.messageId] })
-        : transaction.run(`SELECT ${setUp}`, cause, work);
+        ? transaction.run(cause, work, { text: setup.sql.claim, values: [key.queue, key.messageId] })
+        : transaction.run(setup.sql.setUp, cause, work);
 
     if (!this.abandoned) this.span = startConsumerSpan(setup.from, message);
     return this.span ? this.span.run(transact) : transact();
@@ -115,10 +111,11 @@ export class Handling {
  * Sets the time-outs that free the claim where closing the connection does not: when the process is frozen, and when
  * the handler was given up in the middle of a statement. A shorter statement_timeout of the app's own stays.
  */
-function timeOuts(timeoutMs: number): string {
+export function handlingSql(table: Table, timeoutMs: number): { setUp: string; claim: string } {
   const own = "nullif(date_part('epoch', current_setting('statement_timeout')::interval) * 1000, 0)";
-  return `set_config('idle_in_transaction_session_timeout', '${timeoutMs + 5000}', true)
+  const timeOuts = `set_config('idle_in_transaction_session_timeout', '${timeoutMs + 5000}', true)
     || set_config('statement_timeout', least(${own}, ${timeoutMs + 100})::text, true) <> ''`;
+  return { setUp: `SELECT ${timeOuts}`, claim: claimText(table, timeOuts) };
 }
 
 /** One that an event could not carry is not passed on. */

@@ -9,7 +9,7 @@ import { type StopOptions, stopOptions } from '../relay-options';
 import { parse } from '../shape';
 import { report } from '../warnings';
 import { weakly } from '../weak';
-import type { Setup } from './handling';
+import { handlingSql, type Setup } from './handling';
 import { consumerOptions } from './options';
 import { Runner, type Ticketed } from './runner';
 
@@ -35,7 +35,17 @@ export class Consumer extends EventEmitter<{ warning: [warning: OutboxError] }> 
       from.type === 'kafka' ? `${from.name}/${destination}` : from.name;
     this.#owner = owner;
     this.#lifecycle = new Lifecycle(owner, this);
-    this.#setup = { pool: owner.pool(), table: owner.table, from, transaction, handler, messageId, timeoutMs, queueOf };
+    this.#setup = {
+      pool: owner.pool(),
+      table: owner.table,
+      from,
+      transaction,
+      handler,
+      messageId,
+      timeoutMs,
+      queueOf,
+      sql: handlingSql(owner.table, timeoutMs),
+    };
     this.#parts = this.#assemble();
   }
 

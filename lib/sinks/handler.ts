@@ -56,11 +56,11 @@ export class HandlerRunner {
   ) {}
 
   async run({ ticket, attempt, event }: HandlerRequest): Promise<void> {
-    const call = Object.assign(new LazySignal(), { attempt });
+    const call = new LazySignal();
     const timer = setTimeout(this.timeOut, this.sink.timeoutMs, ticket).unref();
     this.running.set(ticket, { call, timer });
     try {
-      await inTraceOf(event.headers, () => this.sink.publish(fromWire(event), call));
+      await inTraceOf(event.headers, () => this.sink.publish(fromWire(event), call.contextWith({ attempt })));
       this.finish({ ticket });
     } catch (error) {
       this.finish({ ticket, error: messageOf(error).toWellFormed(), permanent: isPermanent(error) });

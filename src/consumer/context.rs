@@ -101,7 +101,7 @@ impl Context {
 
     /// Runs the work on one message. If that panics, `on_panic` is cancelled.
     pub fn spawn(self: &Arc<Self>, on_panic: CancellationToken, work: impl Future<Output = ()> + Send + 'static) {
-        let context = self.clone();
+        let (context, work) = (self.clone(), Box::pin(work));
         self.messages.spawn(async move {
             if let Some(Err(panic)) = context.abandon.run_until_cancelled(caught(work.map(Ok))).await {
                 on_panic.cancel();
@@ -116,7 +116,8 @@ impl Context {
         F: Future<Output = Result<T>>,
     {
         for failures in 1.. {
-            match statement().await {
+            // Boxed, or every message would carry room for the statements that only a few need.
+            match Box::pin(statement()).await {
                 Ok(answer) => {
                     self.monitor.database_recovered();
                     return Some(answer);

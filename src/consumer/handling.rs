@@ -58,7 +58,7 @@ pub async fn handle(
         };
 
         let alone_in_failing = matches!(answer, Ok(Answer::Outage { in_handler: true, .. }))
-            && upkeep::ping(&context.database).await.is_ok();
+            && Box::pin(upkeep::ping(&context.database)).await.is_ok();
         cut_off = if alone_in_failing { cut_off + 1 } else { 0 };
 
         let (error, message_id) = match answer {
@@ -106,7 +106,7 @@ fn done(context: &Context, new: bool, outgoing: Option<Origin>) -> Fate {
 
 /// A handler that failed while the database was away is not charged for it.
 async fn blame(context: &Context, error: &str, permanent: bool) -> Error {
-    match upkeep::ping(&context.database).await {
+    match Box::pin(upkeep::ping(&context.database)).await {
         Err(outage) => outage,
         Ok(()) => Error::handler(error, permanent),
     }
