@@ -1,5 +1,8 @@
 use std::time::Duration;
 
+/// For a server that is away. The cap is how soon it is found once it is back.
+pub const OUTAGE: Backoff = Backoff::from_millis(50, 1000);
+
 /// A wait that doubles up to a cap.
 #[derive(Clone, Copy, Debug)]
 pub struct Backoff {

@@ -2,16 +2,15 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::SystemTime;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
+use crate::clock::now_ms;
 use crate::error::{Code, Error, Policy, Result, printable};
 use crate::event::Event;
 use crate::metrics::Counters;
-use crate::postgres::rows::unix_ms;
 use crate::verdict::Verdict;
 use crate::warnings::{Throttle, Warning};
 
@@ -176,7 +175,7 @@ impl Monitor {
     /// A verdict on an outgoing event has been committed.
     pub fn record(&self, event: &Event, verdict: &Verdict) {
         if matches!(verdict, Verdict::Delivered) {
-            let latency_ms = (unix_ms(SystemTime::now()) - event.queued_at_ms).max(0).unsigned_abs();
+            let latency_ms = (now_ms() - event.queued_at_ms).max(0).unsigned_abs();
             self.delivered.fetch_add(1, Relaxed);
             self.latency_ms.fetch_add(latency_ms, Relaxed);
             self.counters.succeeded.inc();

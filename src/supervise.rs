@@ -1,9 +1,11 @@
 //! A panic is a bug, but it must cost the service no more than a warning.
 
 use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use tokio_util::sync::CancellationToken;
 
 use crate::error::{Code, Error, Result};
 use crate::monitor::Monitor;
@@ -18,8 +20,18 @@ pub async fn caught<T>(task: impl Future<Output = Result<T>>) -> Result<T> {
     })
 }
 
-/// Runs a task to its end, starting it afresh after each panic.
-pub async fn supervise<F: Future<Output = ()>>(monitor: &Monitor, mut task: impl FnMut() -> F) {
+/// What a relay or a consumer has open, and its tasks share.
+pub trait Supervisor: Sized {
+    fn monitor(&self) -> &Monitor;
+    fn ended(&self) -> &CancellationToken;
+
+    /// Runs a task until this has ended, and again whenever it panics.
+    async fn keep<F: Future<Output = ()>>(self: Arc<Self>, task: impl Fn(Arc<Self>) -> F) {
+        self.ended().run_until_cancelled(supervise(self.monitor(), || task(self.clone()))).await;
+    }
+}
+
+async fn supervise<F: Future<Output = ()>>(monitor: &Monitor, mut task: impl FnMut() -> F) {
     while let Err(panic) = caught(task().map(Ok)).await {
         monitor.outage(&panic);
         tokio::time::sleep(RESTART_DELAY).await;

@@ -169,3 +169,37 @@ test("a handler's events go to the same cluster by default", async (t) => {
   await until(async () => (await client.ends(topic))[0] > 0, "the handler's event");
   assert.deepEqual(idsOfRecords(await client.readAll(topic)), [id]);
 });
+
+test('a header whose name is not UTF-8 is left out, and its record is handled', async (t) => {
+  const { client, topic, consume } = await setUp(t);
+  // kafkajs takes only text as a name, so the byte is swapped as it is written.
+  const { write } = Buffer.prototype;
+  const mock = t.mock.method(Buffer.prototype, 'write', function (text, at, ...rest) {
+    return text === '~' ? this.writeUInt8(0xff, at) : write.call(this, text, at, ...rest);
+  });
+  await client.send(topic, [{ key: 'a', value: '{}', headers: { id: '1', '~': 'x' } }]);
+  mock.mock.restore();
+  const seen = [];
+  await consume(({ id, headers }) => seen.push({ id, headers }));
+  await until(() => seen.length > 0, 'the record');
+  assert.deepEqual(seen, [{ id: '1', headers: {} }]);
+});
+
+test('a partition that cannot be read gets a warning', async (t) => {
+  const { send, consume, warnings } = await setUp(t);
+  await send([message('1')]);
+  await consume(() => {}, { from: { config: { 'auto.offset.reset': 'error' } } });
+  assert.match(await until(() => warnings[0], 'a warning'), /Cannot read .* offset/);
+});
+
+test('a record with no id that is read twice is one dead letter', async (t) => {
+  const { outbox, client, from, topic, send, consume, acknowledged } = await setUp(t);
+  await send([message(undefined, 'a')]);
+  for (let round = 0; round < 2; round++) {
+    const consumer = await consume(() => {});
+    await acknowledged();
+    await consumer.stop();
+    await client.admin.setOffsets({ groupId: from.groupId, topic, partitions: [{ partition: 0, offset: '0' }] });
+  }
+  assert.equal((await outbox.inbox.list()).length, 1);
+});

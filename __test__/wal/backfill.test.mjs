@@ -6,9 +6,9 @@ import { CLASSIC_TABLE } from '../support/classic-table.mjs';
 import { RelayProcess } from '../support/faults/relay-process.mjs';
 import { uniqueName } from '../support/fixture.mjs';
 import { outboxError } from '../support/outbox-checks.mjs';
-import { never, scriptedSink, series } from '../support/scripted.mjs';
+import { gate, never, scriptedSink, series } from '../support/scripted.mjs';
 import { until } from '../support/until.mjs';
-import { complaintOf, onEachVersion, streamedTable } from './streamed-table.mjs';
+import { complaintOf, insertion, onEachVersion, streamedTable } from './streamed-table.mjs';
 
 const BACKFILL = { source: { backfill: true } };
 
@@ -62,19 +62,48 @@ await onEachVersion({}, (server) => {
     assert.deepEqual(delivered, ['a:2', 'a:3', 'a:4']);
   });
 
-  test('a backfill that is killed halfway is done again', async (t) => {
-    const { url, source, start, write, released } = await streamedTable(t, server, BACKFILL);
+  test('a backfill that is killed halfway is done again, and what was inserted and deleted meanwhile is kept', async (t) => {
+    const { url, sql, source, start, write, released } = await streamedTable(t, server, BACKFILL);
     await write(series('a', 10));
     const halting = scriptedSink((name) => name === 'a:6' && never());
     const victim = await RelayProcess.start(t, url, { source, sink: halting.sink });
     await halting.deliveries(5);
+    await sql(`${insertion('a:11')}; DELETE FROM events WHERE id = 'a:11'`);
     await victim.kill();
     await released();
 
-    await write('a:11');
     const { sink, delivered } = scriptedSink();
     await (await start(sink)).drain();
     assert.deepEqual(delivered, series('a', 11));
+  });
+
+  test('a backfill holds no transaction open while the sink is slow, and takes rows of any size', async (t) => {
+    const { sql, start } = await streamedTable(t, server, BACKFILL);
+    await sql(`INSERT INTO events
+      SELECT n, 'Order', 'a', 'Padded', jsonb_build_object('n', n, 'pad', repeat('x', CASE WHEN n BETWEEN 400 AND 420 THEN 1000000 ELSE 1 END))
+      FROM generate_series(1, 500) AS n`);
+    const held = gate(t);
+    const { sink, calls, delivered } = scriptedSink(() => held.opened);
+    const relay = await start(sink);
+    await until(() => calls.length > 0);
+    const snapshots = `SELECT FROM pg_stat_activity
+      WHERE datname = current_database() AND backend_type = 'walsender' AND backend_xmin IS NOT NULL AND state LIKE 'idle%'`;
+    assert.deepEqual(await sql(snapshots), []);
+    held.open();
+    await relay.drain();
+    assert.deepEqual(delivered, series('a', 500));
+  });
+
+  test("a wrong publication for somebody's slot is refused by name, and the slot is kept", async (t) => {
+    const { sql, start, name } = await streamedTable(t, server);
+    await sql('CREATE PUBLICATION theirs FOR TABLE events');
+    await sql("SELECT pg_create_logical_replication_slot($1, 'pgoutput')", [name]);
+    await sql(`${insertion('a:1')}; DELETE FROM events`);
+    const { sink, delivered } = scriptedSink();
+    const source = { slot: name, backfill: true };
+    await assert.rejects(start(sink, { source }), outboxError('INVALID_OPTION', /theirs/));
+    await (await start(sink, { source: { ...source, publication: 'theirs' } })).drain();
+    assert.deepEqual(delivered, ['a:1']);
   });
 
   test('rows that row-level security hides are not left out of a backfill in silence', async (t) => {

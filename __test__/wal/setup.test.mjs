@@ -1,12 +1,15 @@
 // What a first start makes and needs, and the calls beside `start`.
 
 import assert from 'node:assert/strict';
+import { existsSync } from 'node:fs';
+import { join } from 'node:path';
 import { test } from 'node:test';
 import { defer, runSql, uniqueName } from '../support/fixture.mjs';
 import { outboxError } from '../support/outbox-checks.mjs';
 import { startProxy } from '../support/proxy.mjs';
-import { NO_RETRIES, scriptedSink } from '../support/scripted.mjs';
+import { NO_RETRIES, QUICK_RETRIES, scriptedSink } from '../support/scripted.mjs';
 import { makeCertificates } from '../support/servers/certificates.mjs';
+import { until } from '../support/until.mjs';
 import { onEachVersion, statementIn, streamedTable, TABLE } from './streamed-table.mjs';
 
 const files = await makeCertificates();
@@ -81,6 +84,61 @@ await onEachVersion({ concurrency: 1, tls: files.server, hba }, (server) => {
     await write('a:1');
     await deliveries(1);
     assert.deepEqual(delivered, ['a:1']);
+  });
+
+  test('an event that is stuck does not keep the server from shutting down', async (t) => {
+    const { start, write } = await streamedTable(t, server);
+    let broken = true;
+    const { sink, calls, deliveries } = scriptedSink(() => assert(!broken));
+    await start(sink, QUICK_RETRIES);
+    await write('a:1');
+    await until(() => calls.length > 0);
+    await server.halt();
+    assert.equal(existsSync(join(server.dataDir, 'postmaster.pid')), false, 'it had to be killed');
+
+    broken = false;
+    await server.start();
+    await deliveries(1);
+  });
+
+  test('a server that would take the relay for a synchronous standby is refused, and left', async (t) => {
+    const { start, outbox, slots } = await streamedTable(t, server);
+    await outbox.migrate();
+    const { sink } = scriptedSink();
+    const woken = outbox.relay({ source: 'wal', sink });
+    await Promise.all([start(sink), woken.start()]);
+    await until(() => woken.health().wal.streaming);
+
+    const configure = (change) =>
+      runSql(server.url, `ALTER SYSTEM ${change}`).then(() => runSql(server.url, 'SELECT pg_reload_conf()'));
+    defer(t, () => configure('RESET synchronous_standby_names'));
+    await configure("SET synchronous_standby_names = 'ANY 1 (*)'");
+    await until(async () => (await slots()).every(({ active }) => !active), 'both relays to leave');
+    assert.match((await refusal(start(sink), 'WAL_UNAVAILABLE')).message, /synchronous_standby_names/);
+  });
+
+  test('a partition that is not logged is reported, also when it is attached under a running relay', async (t) => {
+    const { sql, start, warned } = await streamedTable(t, server, { schema: `${TABLE} PARTITION BY RANGE (id)` });
+    await start(scriptedSink().sink);
+    await sql('CREATE UNLOGGED TABLE part PARTITION OF events DEFAULT');
+    assert.match((await warned('WAL_UNAVAILABLE')).message, /logged/);
+  });
+
+  test('a createdAt that is no time is refused', async (t) => {
+    const columns = { id: 'id', payload: 'payload', createdAt: 'type' };
+    const { start } = await streamedTable(t, server, { source: { columns } });
+    assert.match((await refusal(start(scriptedSink().sink), 'INVALID_OPTION')).message, /timestamp/);
+  });
+
+  test('a relay that stands by learns at its start that it lacks the right to take over', async (t) => {
+    const { url, sql, start } = await streamedTable(t, server);
+    const [role, { sink }] = [uniqueName('role'), scriptedSink()];
+    await sql(`CREATE ROLE ${role} LOGIN PASSWORD 'secret'`);
+    await start(sink);
+    assert.match(
+      statementIn(await refusal(start(sink, { via: loginAs(url, role) }), 'PERMISSION_DENIED')),
+      /REPLICATION/,
+    );
   });
 
   test('a publication that leaves the inserts out is answered with the statements that mend it', async (t) => {

@@ -4,6 +4,7 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { RelayProcess } from '../support/faults/relay-process.mjs';
 import { defer } from '../support/fixture.mjs';
+import { outboxError } from '../support/outbox-checks.mjs';
 import { startProxy } from '../support/proxy.mjs';
 import { gate, never, only, QUICK_RETRIES, scriptedSink, series } from '../support/scripted.mjs';
 import { until } from '../support/until.mjs';
@@ -44,6 +45,29 @@ await onEachVersion({ concurrency: true }, (server) => {
     await start(sink, { source: { skip: ['a:1'] } });
     await caughtUp();
     assert.deepEqual(delivered, ['a:2']);
+  });
+
+  test('a large event that is stuck does not hold up other aggregates', async (t) => {
+    const { sql, start, write, warned } = await streamedTable(t, server);
+    const { sink, delivered, deliveries } = scriptedSink((name) => assert.notEqual(name, 'a:1'));
+    await start(sink);
+    await sql(
+      `INSERT INTO events VALUES (1, 'Order', 'a', 'Large', jsonb_build_object('n', 1, 'pad', repeat('x', 8000000)))`,
+    );
+    await warned('HANDLER_FAILED');
+    await write('b:1');
+    await deliveries(1);
+    assert.deepEqual(delivered, ['b:1']);
+  });
+
+  test('a stop during a drain ends both without waiting for its time-out', async (t) => {
+    const { start, write, heard } = await streamedTable(t, server);
+    const { sink, delivered } = scriptedSink();
+    const relay = await start(sink);
+    await write('a:1');
+    const draining = relay.drain().catch(outboxError('CLOSED'));
+    await Promise.all([relay.stop({ timeoutMs: 3_600_000 }), draining]);
+    assert.deepEqual([delivered, heard], [['a:1'], []]);
   });
 
   test('a row with no id holds the slot under a name that skip takes', async (t) => {
@@ -144,7 +168,8 @@ await onEachVersion({ concurrency: true }, (server) => {
         await strike(victim);
         await write('a:3');
         await deliveries(3);
-        assert.deepEqual([delivered, isStreaming(heir)], [series('a', 3), true]);
+        // The second backfill has the last event, and so has the stream.
+        assert.deepEqual([backfill ? [...new Set(delivered)] : delivered, isStreaming(heir)], [series('a', 3), true]);
       });
     }
   }

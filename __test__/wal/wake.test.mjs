@@ -60,6 +60,15 @@ await onEachVersion({ concurrency: 1 }, (server) => {
     assert.deepEqual(delivered, series('a', 3));
   });
 
+  test('a relay that stopped while it waited for its slot leaves none behind', async (t) => {
+    const { sql, start, begin } = await scenario(t, server.url);
+    await (await begin()).query('SELECT pg_current_xact_id()');
+    const relay = await start({ source: 'wal', sink: scriptedSink().sink });
+    await until(async () => (await sql(SLOTS)).length > 0);
+    await relay.stop();
+    await until(async () => (await sql(SLOTS)).length === 0, 'the slot to go');
+  });
+
   const LOSSES = {
     slot: `SELECT pg_terminate_backend(active_pid) FROM (${SLOTS}) AS slots`,
     publication: "DO $$ BEGIN EXECUTE (SELECT format('DROP PUBLICATION %I', pubname) FROM pg_publication); END $$",

@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::filter::State;
 use super::list::{Failure, Listing, PAGE_BYTES};
+use crate::clock::unix_ms;
 use crate::error::{Code, Error, Result};
 use crate::inbox::letters::{self, searchable};
 use crate::message::Message;
-use crate::postgres::rows::unix_ms;
 use crate::postgres::{Connection, Database, Lock, Param, Profile};
 
 const STATE: &str = "CASE WHEN retry_at = 'infinity' THEN 'dead' WHEN retry_at IS NOT NULL AND attempts > 0 THEN 'retrying' ELSE 'waiting' END";

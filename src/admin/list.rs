@@ -6,9 +6,10 @@ use tokio_postgres::Row;
 use uuid::Uuid;
 
 use super::filter::{Filter, State};
+use crate::clock::unix_ms;
 use crate::error::{Code, Error, Result};
 use crate::event::{Body, Event};
-use crate::postgres::rows::{EVENT_COLUMNS, Page, Stored, unix_ms};
+use crate::postgres::rows::{EVENT_COLUMNS, Page, Stored};
 use crate::postgres::{Database, LANES};
 
 /// A page ends early when its payloads reach this size.

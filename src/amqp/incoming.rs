@@ -4,9 +4,9 @@ use lapin::BasicProperties;
 use lapin::types::{AMQPValue, ShortString};
 use serde_json::{Value, json};
 
+use crate::clock::now_ms;
 use crate::event::{Event, HeaderValue, Headers};
 use crate::message::Message;
-use crate::postgres::rows::unix_ms;
 
 pub fn event(routing_key: &str, properties: &BasicProperties, body: Vec<u8>) -> Event {
     let text = |property: &Option<ShortString>| property.as_ref().map(ToString::to_string);
@@ -20,7 +20,7 @@ pub fn event(routing_key: &str, properties: &BasicProperties, body: Vec<u8>) -> 
         aggregate_id: take("aggregate_id"),
         correlation_id: text(properties.correlation_id()),
         destination: Some(routing_key.into()),
-        created_at_ms: properties.timestamp().map_or_else(|| unix_ms(std::time::SystemTime::now()), milliseconds),
+        created_at_ms: properties.timestamp().map_or_else(now_ms, milliseconds),
         body: Message::body(body, properties.content_type().as_ref().map(ShortString::as_str)),
         headers,
         ..Event::default()

@@ -1,6 +1,5 @@
 //! The handler's calls, and their answers. Both cross to JavaScript in batches, since each crossing wakes a thread.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -9,6 +8,7 @@ use tokio::sync::oneshot;
 
 use crate::inbox::Origin;
 use crate::message::Message;
+use crate::tickets::Tickets;
 
 #[derive(Serialize)]
 pub struct Call {
@@ -36,9 +36,8 @@ pub struct Calls {
 
 #[derive(Default)]
 struct State {
-    tickets: u64,
     unsent: Vec<Call>,
-    open: HashMap<u64, oneshot::Sender<Answer>>,
+    open: Tickets<oneshot::Sender<Answer>>,
 }
 
 impl Calls {
@@ -51,9 +50,7 @@ impl Calls {
         let (answered, answer) = oneshot::channel();
         let first = {
             let state = &mut *self.state.lock();
-            state.tickets += 1;
-            state.open.insert(state.tickets, answered);
-            state.unsent.push(Call { ticket: state.tickets, message: message.clone(), attempt });
+            state.unsent.push(Call { ticket: state.open.issue(answered), message: message.clone(), attempt });
             state.unsent.len() == 1
         };
         if first {
@@ -71,7 +68,7 @@ impl Calls {
     pub fn answer(&self, answers: Vec<(u64, Option<Answer>)>) {
         let mut state = self.state.lock();
         for (ticket, answer) in answers {
-            if let (Some(waiting), Some(answer)) = (state.open.remove(&ticket), answer) {
+            if let (Some(waiting), Some(answer)) = (state.open.redeem(ticket), answer) {
                 let _ = waiting.send(answer);
             }
         }

@@ -12,18 +12,17 @@ use tokio_util::task::TaskTracker;
 
 use super::calls::Calls;
 use super::flush::Flusher;
-use crate::backoff::Backoff;
+use crate::backoff::OUTAGE;
 use crate::config::Rules;
 use crate::error::Result;
 use crate::inlet::InletConfig;
 use crate::monitor::Monitor;
 use crate::postgres::Database;
 use crate::relay::Relay;
-use crate::supervise::{caught, supervise};
+use crate::supervise::{Supervisor, caught};
 
 /// For the consumer's own bookkeeping. Handlers run on the app's pool, and the relay has its own.
 const CONNECTIONS: usize = 2;
-pub const OUTAGE: Backoff = Backoff::from_millis(50, 1000);
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -94,11 +93,6 @@ impl Context {
         }
     }
 
-    /// Runs a task until the consumer ends, and again whenever it panics.
-    pub async fn keep<F: Future<Output = ()>>(self: Arc<Self>, task: impl Fn(Arc<Self>) -> F) {
-        self.ended.run_until_cancelled(supervise(&self.monitor, || task(self.clone()))).await;
-    }
-
     /// Runs the work on one message. If that panics, `on_panic` is cancelled.
     pub fn spawn(self: &Arc<Self>, on_panic: CancellationToken, work: impl Future<Output = ()> + Send + 'static) {
         let (context, work) = (self.clone(), Box::pin(work));
@@ -132,5 +126,15 @@ impl Context {
     pub fn close(&self) {
         self.ended.cancel();
         self.database.close();
+    }
+}
+
+impl Supervisor for Context {
+    fn monitor(&self) -> &Monitor {
+        &self.monitor
+    }
+
+    fn ended(&self) -> &CancellationToken {
+        &self.ended
     }
 }

@@ -7,7 +7,8 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::calls::Answer;
-use super::context::{Context, OUTAGE};
+use super::context::Context;
+use crate::backoff::OUTAGE;
 use crate::config::Ordering;
 use crate::error::{Code, Error, Result, printable};
 use crate::inbox::letters::Keep;

@@ -27,6 +27,7 @@ use crate::inlet::Inlet;
 use crate::monitor::{Health, Monitor};
 use crate::postgres::Database;
 use crate::source::polling::upkeep;
+use crate::supervise::Supervisor;
 
 pub struct Consumer {
     database: Database,

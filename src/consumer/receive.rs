@@ -7,10 +7,11 @@ use futures_util::FutureExt;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::context::{Context, OUTAGE};
+use super::context::Context;
 use super::handling::{Fate, History, handle};
 use super::session::SESSION;
 use super::turns::{Turn, Turns};
+use crate::backoff::OUTAGE;
 use crate::config::Ordering;
 use crate::error::{Code, Error, Result};
 use crate::inbox::Origin;
@@ -79,7 +80,7 @@ async fn listen(
         while let Some(arrival) = next {
             match arrival {
                 Ok(Arrival::Delivery(delivery)) => deliveries.push(delivery),
-                Ok(Arrival::Trouble(notice)) if notice.code == Code::SessionsUnserved => context.monitor.warn(&notice),
+                Ok(Arrival::Notice(notice)) => context.monitor.warn(&notice),
                 Ok(Arrival::Trouble(trouble)) => context.monitor.outage(&trouble),
                 Ok(Arrival::Recovered) => context.monitor.broker_recovered(),
                 Err(error) => return error,

@@ -114,8 +114,8 @@ async fn begin(connection: &Connection) -> Result<()> {
 
 async fn insert(connection: &Connection, queue: &str, message: &Message, keep: Option<&Keep>) -> Result<u64> {
     let event = &message.event;
-    // Two messages without ids may be alike and still be two.
-    let fingerprint = (!event.id.is_empty()).then(|| message.fingerprint(queue));
+    // Two messages with neither id nor position may be alike and still be two.
+    let fingerprint = (!event.id.is_empty() || message.position.is_some()).then(|| message.fingerprint(queue));
     let [queue_name, kind, aggregate_type, aggregate_id] =
         [queue, &event.kind, &event.aggregate_type, &event.aggregate_id].map(searchable);
     let rest: [&dyn Param; 6] =

@@ -1,7 +1,6 @@
 //! Where a consumer's messages come from. The consumer knows brokers only by these traits.
 
 mod kafka;
-mod offsets;
 pub mod rabbitmq;
 
 use async_trait::async_trait;
@@ -46,6 +45,8 @@ pub enum Arrival {
     Delivery(Delivery),
     /// The subscription goes on, but something is wrong with it.
     Trouble(Error),
+    /// Worth a warning, though messages may still flow.
+    Notice(Error),
     /// The broker can be reached again.
     Recovered,
 }

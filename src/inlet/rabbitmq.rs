@@ -141,7 +141,7 @@ impl Inlet for RabbitMq {
 impl Subscription for Consuming {
     async fn next(&mut self) -> Result<Arrival> {
         if let Some(notice) = self.notice.take() {
-            return Ok(Arrival::Trouble(notice));
+            return Ok(Arrival::Notice(notice));
         }
         let cancelled = || Error::new(Code::BrokerUnavailable, format!("{} ended the subscription", self.link.name));
         let received = self.deliveries.next().await.flatten().ok_or_else(cancelled)?;

@@ -37,7 +37,10 @@ pub fn headers(event: &Event) -> OwnedHeaders {
 }
 
 pub fn message(record: &BorrowedMessage<'_>) -> Message {
-    let entries = record.headers().into_iter().flat_map(|all| (0..all.count()).filter_map(|index| all.try_get(index)));
+    // rdkafka panics over a name that is not UTF-8, and the same record would come again for ever.
+    let entries = record.headers().into_iter().flat_map(|all| {
+        (0..all.count()).filter_map(move |index| std::panic::catch_unwind(|| all.try_get(index)).ok().flatten())
+    });
     let mut headers: Headers =
         entries.filter_map(|header| Some((header.key.into(), HeaderValue::Text(text(header.value?))))).collect();
     let mut take = |name| headers.remove(name).map(|value| value.text().into_owned());

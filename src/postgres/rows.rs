@@ -1,13 +1,14 @@
 //! Rows of the outbox table, read within a budget of bytes whatever their size.
 
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
 use futures_util::future::try_join;
 use tokio_postgres::Row;
 use uuid::Uuid;
 
 use super::{Connection, lane_of};
+use crate::clock::unix_ms;
 use crate::error::{Code, Error, Result};
 use crate::event::{Body, Event};
 
@@ -72,13 +73,6 @@ impl Stored {
 fn decode_body(row: &Row, first: usize) -> Option<Body> {
     let bytes = row.get::<_, Option<Vec<u8>>>(first + 1).map(|bytes| Body::from_bytes(bytes, row.get(first)));
     bytes.or_else(|| row.get::<_, Option<&str>>(first + 2).map(Body::from_jsonb))
-}
-
-pub fn unix_ms(time: SystemTime) -> i64 {
-    match time.duration_since(UNIX_EPOCH) {
-        Ok(since) => since.as_millis() as i64,
-        Err(before) => -(before.duration().as_millis() as i64),
-    }
 }
 
 /// The first rows of a result, as many as fit a budget, and always at least one. Since it is a prefix, no row that

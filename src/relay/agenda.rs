@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::pace::Pace;
 use super::pass::Report;
-use crate::backoff::Backoff;
+use crate::backoff::{Backoff, OUTAGE};
 use crate::source::polling::Lanes;
 use crate::source::polling::upkeep::Survey;
 
@@ -14,7 +14,6 @@ use crate::source::polling::upkeep::Survey;
 const SURVEY_INTERVAL: Duration = Duration::from_secs(1);
 /// Lets passes in between the batches of a burst of scheduled events.
 const SURVEY_GAP: Duration = Duration::from_millis(2);
-const OUTAGE: Backoff = Backoff::from_millis(50, 1000);
 const CONTENTION: Backoff = Backoff::from_millis(2, 200);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

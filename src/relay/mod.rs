@@ -10,6 +10,7 @@ mod pace;
 mod pass;
 mod poller;
 mod presence;
+mod refusals;
 mod run;
 mod stragglers;
 mod stream;
@@ -24,20 +25,19 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use crate::monitor::{Health, Monitor};
-use crate::supervise::caught;
-
 use self::poller::Poller;
 use self::run::Run;
 use crate::admin;
 use crate::config::{RelayConfig, Source};
 use crate::error::{Code, Error, Result};
+use crate::monitor::{Health, Monitor};
 use crate::postgres::Database;
 use crate::sink::handler::Calls;
 use crate::source::polling::upkeep;
-use crate::source::wal::Streamed;
 use crate::source::wal::slot::{self, Memory};
 use crate::source::wal::wake::Listener;
+use crate::source::wal::{Replication, Streamed};
+use crate::supervise::{Supervisor, caught};
 
 #[derive(Serialize)]
 pub struct Drained {
@@ -105,7 +105,7 @@ impl Relay {
             let (run, token) = joined?;
             let drained = run.ended.run_until_cancelled(caught(self.drain_in_turn(&run))).await;
             self.leave(&run, token).await;
-            drained.unwrap_or_else(|| Err(Error::new(Code::Closed, "The relay was stopped during the drain")))
+            drained.unwrap_or_else(|| Err(stopped_during_drain()))
         }
     }
 
@@ -137,7 +137,11 @@ impl Relay {
     async fn check(&self, run: &Run) -> Result<Option<slot::Opened>> {
         let database = async {
             match &self.config.source {
-                Source::Stream(source) => return slot::open(&run.database, source, Memory::default()).await,
+                Source::Stream(source) => match slot::open(&run.database, source, Memory::default()).await? {
+                    // A missing right must not wait for the take-over to show.
+                    None => Replication::connect(run.database.server()).await?.close().await,
+                    opened => return Ok(opened),
+                },
                 Source::Wal => {
                     upkeep::verify(&run.database).and_then(|()| Listener::connect(&run.database)).await.map(drop)?
                 }
@@ -202,6 +206,10 @@ impl Relay {
             run.close().await;
         }
     }
+}
+
+fn stopped_during_drain() -> Error {
+    Error::new(Code::Closed, "The relay was stopped during the drain")
 }
 
 fn spawn_stream(run: &Arc<Run>, source: &Arc<Streamed>, first: Option<slot::Opened>) {

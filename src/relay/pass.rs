@@ -1,7 +1,6 @@
 //! One pass: sends a claim's events, and settles them.
 
 use std::collections::HashMap;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -34,6 +33,7 @@ pub struct Report {
 pub async fn pass(run: &Run, errand: Errand, mut claim: Claim) -> Result<Report> {
     let began = Instant::now();
     claim.page.load_bodies(&claim.connection).await?;
+    run.refusals.guard(&mut claim).await?;
     let rows = &claim.page.rows;
     let chained =
         |row: &Stored| if errand == Errand::Due { row.parked } else { run.rules.ordering == Ordering::Aggregate };
@@ -51,9 +51,8 @@ pub async fn pass(run: &Run, errand: Errand, mut claim: Claim) -> Result<Report>
         .filter_map(|(row, chained, outcome)| Some((row, judge(&run.rules, row.event.attempts, chained, outcome)?)))
         .chain(claim.behind.iter().map(|row| (row, Verdict::Wait)))
         .collect();
-    // A row that a foreign key refers to cannot be deleted, and failing on it would send its whole batch for ever.
-    let settled = settle(&claim.connection, &verdicts, claim.delete_delivered && !run.keeps_rows.load(Relaxed)).await;
-    settled.inspect_err(|error| _ = run.keeps_rows.fetch_or(error.has_state("23503"), Relaxed))?;
+    let settled = settle(&claim.connection, &verdicts, claim.delete_delivered).await;
+    settled.inspect_err(|error| run.refusals.note(error, claim.lanes))?;
     run.stragglers.forget(&receipts);
     run.monitor.settlements.send_replace(());
 

@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::dispatch::Dispatcher;
+use super::refusals::Refusals;
 use super::stragglers::Stragglers;
 use super::stream::Progress;
 use crate::config::{RelayConfig, Rules, Source};
@@ -19,7 +20,7 @@ use crate::monitor::Monitor;
 use crate::postgres::Database;
 use crate::sink::Sink;
 use crate::source::polling::Scanner;
-use crate::supervise::supervise;
+use crate::supervise::Supervisor;
 
 /// How long a stopping relay goes on taking events. A large backlog is left to the next relay.
 const LAST_PASS: Duration = Duration::from_secs(2);
@@ -57,8 +58,7 @@ pub struct Run {
     pub scanner: Mutex<Scanner>,
     pub stragglers: Arc<Stragglers>,
     pub alarm: Alarm,
-    /// Deleting on confirm has failed on a foreign key, so rows are only marked.
-    pub keeps_rows: AtomicBool,
+    pub refusals: Refusals,
     /// Of a streamed table.
     pub progress: watch::Sender<Progress>,
     pub stopping: CancellationToken,
@@ -92,16 +92,11 @@ impl Run {
             scanner: Mutex::default(),
             stragglers: Arc::default(),
             alarm: Alarm::default(),
-            keeps_rows: AtomicBool::new(false),
+            refusals: Refusals::default(),
             stopping: ended.child_token(),
             ended,
             deliveries: TaskTracker::new(),
         }
-    }
-
-    /// Runs a task until the run ends, and again whenever it panics.
-    pub async fn keep<F: Future<Output = ()>>(self: Arc<Self>, task: impl Fn(Arc<Self>) -> F) {
-        self.ended.run_until_cancelled(supervise(&self.monitor, || task(self.clone()))).await;
     }
 
     /// Winds down in three steps, each cut short if the deliveries end: start no more, wait no more, end.
@@ -126,5 +121,15 @@ impl Run {
         self.ended.cancel();
         self.database.close();
         self.dispatcher.sink.close().await;
+    }
+}
+
+impl Supervisor for Run {
+    fn monitor(&self) -> &Monitor {
+        &self.monitor
+    }
+
+    fn ended(&self) -> &CancellationToken {
+        &self.ended
     }
 }

@@ -20,8 +20,12 @@ pub async fn keep_listening(run: Arc<Run>) {
             if failures > 0 {
                 sleep(RECONNECT.after(failures)).await;
             }
-            let mut listener = Listener::connect(&run.database).await?;
-            listener.subscribe().await.map(|()| listener)
+            loop {
+                let mut listener = Listener::connect(&run.database).await?;
+                if listener.subscribe().await? {
+                    return Ok(listener);
+                }
+            }
         };
         let failure = match tokio::select! { listener = subscribing => listener, never = poll(&run) => never } {
             Ok(listener) => {

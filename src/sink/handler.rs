@@ -1,9 +1,6 @@
 //! The sink that calls a JavaScript function. `lib/sinks/handler.ts` runs the calls and enforces their deadline.
 
-use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -12,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Parcel, Sink};
 use crate::error::{Error, Result};
 use crate::event::Event;
+use crate::tickets::Tickets;
 
 #[derive(Serialize)]
 pub struct Request {
@@ -28,23 +26,21 @@ pub struct Answer {
     permanent: bool,
 }
 
-/// The calls that JavaScript has yet to answer.
 pub struct Calls {
     send: Box<dyn Fn(Vec<Request>) + Send + Sync>,
-    open: Mutex<HashMap<u64, Parcel>>,
-    tickets: AtomicU64,
+    open: Mutex<Tickets<Parcel>>,
 }
 
 impl Calls {
     pub fn new(send: impl Fn(Vec<Request>) + Send + Sync + 'static) -> Self {
-        Self { send: Box::new(send), open: Mutex::default(), tickets: AtomicU64::new(0) }
+        Self { send: Box::new(send), open: Mutex::default() }
     }
 
     pub fn answer(&self, answers: Vec<Answer>) {
         let mut open = self.open.lock();
         for Answer { ticket, error, permanent } in answers {
             let failure = error.map(|message| Error::handler(&message, permanent));
-            if let Some(parcel) = open.remove(&ticket) {
+            if let Some(parcel) = open.redeem(ticket) {
                 parcel.resolve(failure.map_or(Ok(()), Err));
             }
         }
@@ -69,15 +65,11 @@ impl Sink for Handler {
     }
 
     fn publish(self: Arc<Self>, parcels: Vec<Parcel>) {
-        let first = self.calls.tickets.fetch_add(parcels.len() as u64, Relaxed);
-        let request = |(ticket, Parcel { event, .. }): (u64, &Parcel)| Request {
-            ticket,
-            attempt: event.attempts + 1,
-            event: event.clone(),
+        let request = |parcel: Parcel| {
+            let event = parcel.event.clone();
+            Request { ticket: self.calls.open.lock().issue(parcel), attempt: event.attempts + 1, event }
         };
-        let requests = (first..).zip(&parcels).map(request).collect();
-        self.calls.open.lock().extend((first..).zip(parcels));
-        (self.calls.send)(requests);
+        (self.calls.send)(parcels.into_iter().map(request).collect());
     }
 
     fn capacity(&self) -> usize {

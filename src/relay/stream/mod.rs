@@ -15,14 +15,14 @@ use tokio::time::{Instant, sleep};
 
 use self::reader::Reader;
 use super::run::Run;
-use crate::backoff::Backoff;
+use super::stopped_during_drain;
+use crate::backoff::OUTAGE;
 use crate::error::{Code, Error, Result};
 use crate::source::wal::Streamed;
 use crate::source::wal::facts::{Facts, look};
 use crate::source::wal::pgoutput::Lsn;
 use crate::source::wal::slot::{self, Memory, Opened};
 
-const OUTAGE: Backoff = Backoff::from_millis(50, 1000);
 /// How often a relay that is standing by looks whether the slot is free.
 const STANDBY_INTERVAL: Duration = Duration::from_millis(500);
 /// How long a drain waits for the relay that has the slot: longer than a frozen one keeps it.
@@ -38,13 +38,14 @@ pub struct Progress {
     outage: Option<Error>,
     /// Another connection has the slot.
     standing_by: bool,
+    stopped: bool,
 }
 
 /// The connection that `start` has opened, until the streaming task takes it.
 pub type First = Arc<Mutex<Option<Opened>>>;
 
 pub async fn stream(run: Arc<Run>, source: Arc<Streamed>, first: First) {
-    let (mut memory, mut failures) = (Memory::default(), 0);
+    let (mut memory, mut failures, mut silences) = (Memory::default(), 0, 0);
     loop {
         let first = first.lock().take();
         let opened = match first {
@@ -52,13 +53,13 @@ pub async fn stream(run: Arc<Run>, source: Arc<Streamed>, first: First) {
             None => run.stopping.run_until_cancelled(slot::open(&run.database, &source, memory)).await,
         };
         let outcome = match opened {
-            None => return,
+            None => return run.progress.send_modify(|progress| progress.stopped = true),
             Some(Ok(Some(opened))) => {
                 memory = Memory { membership: opened.facts.membership(), broken: false };
                 opened.notice.as_ref().inspect(|notice| run.monitor.warn(notice));
                 set_streaming(&run, true);
                 let read = tokio::select! {
-                    read = Reader::read(&run, &source, opened) => read,
+                    read = Reader::read(&run, &source, opened, &mut silences) => read,
                     failure = watch(&run, &source, memory, &mut failures) => Err(failure),
                 };
                 run.monitor.update_wal(|wal| (wal.streaming, wal.stuck) = (false, Vec::new()));
@@ -67,9 +68,7 @@ pub async fn stream(run: Arc<Run>, source: Arc<Streamed>, first: First) {
             Some(Ok(None)) => {
                 set_streaming(&run, false);
                 observe(&run, &source).await.map(|facts| {
-                    let lag =
-                        facts.held.and_then(|held| held.lag_bytes).map_or(Lsn::MAX, |lag| lag.max(0).unsigned_abs());
-                    let settled_until = facts.position.saturating_sub(lag);
+                    let settled_until = facts.streamed_until();
                     run.progress.send_replace(Progress { settled_until, standing_by: true, ..Progress::default() });
                 })
             }
@@ -100,16 +99,21 @@ fn set_streaming(run: &Run, streaming: bool) {
     run.monitor.update_wal(|wal| wal.streaming = streaming);
 }
 
-/// A publication that loses the table does not disturb the stream, which merely has no more rows. So it is watched.
+/// Ends the stream over what the stream itself does not show. One whose publication has lost the table merely has no
+/// more rows, and a server that is shutting down waits for us to confirm all that it has sent.
 async fn watch(run: &Run, source: &Streamed, memory: Memory, failures: &mut u32) -> Error {
+    let mut was_away = false;
     loop {
-        match observe(run, source).await.map(|facts| facts.check_publication().map(|()| facts.membership())) {
+        let check = |facts: Facts| facts.check_server().and(facts.check_publication()).map(|()| facts.membership());
+        was_away = match observe(run, source).await.map(check) {
             Ok(Err(error)) => return error,
             Ok(Ok(membership)) if membership != memory.membership => {
                 return Error::new(Code::SlotLost, "The table has been out of its publication for a time");
             }
-            _ => {}
-        }
+            Err(error) if error.code == Code::DatabaseUnavailable && was_away => return error,
+            Err(error) => error.code == Code::DatabaseUnavailable,
+            Ok(Ok(_)) => false,
+        };
         sleep(WATCH_INTERVAL).await;
         *failures = 0;
     }
@@ -137,10 +141,13 @@ pub async fn catch_up(run: &Run, source: &Streamed) -> Result<usize> {
     let (until, mut progress) = (look(&run.database, source).await?.position, run.progress.subscribe());
     let began = Instant::now();
     loop {
-        progress.changed().await.expect("the run holds the sender");
+        if !progress.borrow().stopped {
+            progress.changed().await.expect("the run holds the sender");
+        }
         match &*progress.borrow() {
             Progress { outage: Some(error), .. } => return Err(error.clone()),
             Progress { settled_until, remaining, .. } if *settled_until >= until => return Ok(*remaining),
+            Progress { stopped: true, .. } => return Err(stopped_during_drain()),
             Progress { standing_by: true, .. } if began.elapsed() > STANDBY_PATIENCE => {
                 return Err(Error::new(
                     Code::WalUnavailable,

@@ -14,6 +14,7 @@ use crate::error::{Code, Error, Result};
 use crate::event::Event;
 use crate::net::silence;
 use crate::relay::run::Run;
+use crate::source::wal::backfill::Backfill;
 use crate::source::wal::facts::{Facts, look};
 use crate::source::wal::pgoutput::{Change, Lsn, decode};
 use crate::source::wal::slot::Opened;
@@ -32,6 +33,8 @@ pub struct Reader<'a> {
     committed_at_ms: i64,
     confirmed: (Lsn, Instant),
     heard_at: Instant,
+    /// How many connections have gone silent since one last caught up.
+    silences: &'a mut u32,
 }
 
 impl<'a> Reader<'a> {
@@ -39,6 +42,7 @@ impl<'a> Reader<'a> {
         run: &'a Arc<Run>,
         source: &'a Streamed,
         Opened { connection, facts, backfill, .. }: Opened,
+        silences: &'a mut u32,
     ) -> Result<()> {
         // Events without aggregates have no order, but in one batch at a time they keep it unless one fails.
         let unkeyed = source.columns.aggregate_id.is_none() && run.rules.ordering == Ordering::Aggregate;
@@ -53,50 +57,43 @@ impl<'a> Reader<'a> {
             committed_at_ms: 0,
             confirmed: (0, now),
             heard_at: now,
+            silences,
         };
         if backfill {
             let Some(backfilled) = run.winding_down.run_until_cancelled(reader.backfill()).await else { return Ok(()) };
             backfilled?;
         }
+        // Before mid-2025, PostgreSQL would move a slot back to a keepalive's position if we confirmed that.
+        reader.sender.window.commit(reader.facts.held.as_ref().map_or(0, |held| held.confirmed));
         let streamed = run.dispatcher.abandon.run_until_cancelled(reader.stream()).await.unwrap_or(Ok(()));
         let _ = reader.connection.confirm(reader.sender.window.safe(), false).await;
         if streamed.is_ok() {
+            reader.report(false);
             reader.connection.close().await;
         }
         streamed
     }
 
     async fn backfill(&mut self) -> Result<()> {
-        let (layout, query) = (self.facts.layout(self.source)?, self.facts.backfill_query(self.source));
-        self.connection.execute(&format!("DECLARE backfill NO SCROLL CURSOR FOR {query}")).await?;
-        let (mut rows, mut more) = (1, true);
-        while more || self.sender.window.len() > 0 {
-            if more && self.sender.window.has_room() {
-                let (mut events, mut bytes) = (Vec::new(), 1);
-                let fetch = |row: &[Option<&str>]| {
-                    let time = row.last().and_then(|time| time.and_then(|time| time.parse().ok()));
-                    bytes += row.iter().flatten().map(|value| value.len()).sum::<usize>();
-                    events.push(layout.event(row, time.unwrap_or_default()));
-                };
-                more = self.connection.query(&format!("FETCH {rows} FROM backfill"), fetch).await? == rows;
-                // About a megabyte at a time, whatever the rows' size.
-                rows = (rows * (1 << 20) / bytes).clamp(1, (rows * 4).min(2000));
-                events.into_iter().for_each(|event| self.push(event, 0));
+        let mut backfill = Backfill::begin(&self.facts, self.source, &mut self.connection).await?;
+        while backfill.has_more() || self.sender.window.len() > 0 {
+            if backfill.has_more() && self.sender.window.has_room() {
+                backfill.fetch(&mut self.connection).await?.into_iter().for_each(|event| self.push(event, 0));
             } else if let Ok(returned) = tokio::time::timeout(TICK, self.sender.returned()).await {
                 self.sender.settle(returned);
             }
-            // The server ends a transaction that is idle, so that a frozen relay does not keep the others out.
+            // The server ends a session that is idle, so that a frozen relay does not keep the others out.
             if self.heard_at.elapsed() > PING_INTERVAL {
-                self.connection.execute("SELECT").await?;
+                self.connection.query("SELECT", Replication::SILENCE, |_| {}).await?;
                 self.heard_at = Instant::now();
             }
             while let Some(returned) = self.sender.returned().now_or_never() {
                 self.sender.settle(returned);
             }
             self.sender.send(false);
-            self.report(!more || !self.sender.window.has_room());
+            self.report(!backfill.has_more() || !self.sender.window.has_room());
         }
-        self.facts.end_backfill(&mut self.connection).await
+        backfill.end(&self.facts, &mut self.connection).await
     }
 
     async fn stream(&mut self) -> Result<()> {
@@ -189,8 +186,15 @@ impl<'a> Reader<'a> {
 
     /// It goes on while the window is full and nothing is read, or the server would give us up.
     async fn keep_in_touch(&mut self) -> Result<()> {
-        if self.heard_at.elapsed() > Replication::SILENCE {
-            return Err(lost(silence(Replication::SILENCE)));
+        if self.sender.window.reached() >= self.facts.position {
+            *self.silences = 0;
+        }
+        // Before version 16 the server says nothing while it steps over the rewrite of a large table, however long
+        // that takes, and each new connection starts on it again.
+        let patience = Replication::SILENCE * 2u32.pow((*self.silences).min(8));
+        if self.heard_at.elapsed() > patience {
+            *self.silences += 1;
+            return Err(lost(silence(patience)));
         }
         let awaited = self.run.stopping.is_cancelled() || self.run.progress.receiver_count() > 0;
         let ping = awaited || self.confirmed.1.elapsed() >= PING_INTERVAL;
@@ -218,7 +222,7 @@ impl<'a> Reader<'a> {
             settled_until,
             remaining: window.len(),
             outage: self.sender.outage.clone(),
-            standing_by: false,
+            ..Progress::default()
         });
     }
 }

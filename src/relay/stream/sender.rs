@@ -8,14 +8,12 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use super::window::{Item, Window};
-use crate::backoff::Backoff;
+use crate::backoff::OUTAGE;
 use crate::error::Error;
 use crate::relay::dispatch::{Outcome, Round};
 use crate::relay::run::Run;
 use crate::supervise::caught;
 use crate::verdict::Verdict;
-
-const OUTAGE: Backoff = Backoff::from_millis(50, 1000);
 
 /// Events that are back from the sink, in the order of their batch.
 pub struct Returned {

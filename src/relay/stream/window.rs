@@ -53,7 +53,8 @@ impl Window {
             self.unchained -= 1;
             self.unchained
         };
-        let bytes = event.size() + OVERHEAD;
+        // One large event that is stuck must not fill the window.
+        let bytes = (event.size() + OVERHEAD).min(MAX_BYTES / 2);
         self.bytes += bytes;
         self.unconfirmed.entry(self.transaction).or_insert((0, self.reached)).0 += 1;
         self.queue.push_back(Item { event: Arc::new(event), chain, transaction: self.transaction, bytes });

@@ -24,4 +24,4 @@ pub mod upkeep;
 
 pub use claim::{Claim, Demand, Scanner};
 pub use lanes::Lanes;
-pub use settle::{LEASE, renew_leases, revive, settle};
+pub use settle::{LEASE, rehearse, renew_leases, revive, settle};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use futures_util::future::{try_join, try_join5};
+use futures_util::future::{try_join, try_join3, try_join5};
 use uuid::Uuid;
 
 use crate::error::{Error, Result};
@@ -65,16 +65,9 @@ pub async fn settle(connection: &Connection, verdicts: &[(&Stored, Verdict)], de
     lines.sort_unstable();
     lines.dedup();
 
-    let mark_delivered = match delete_delivered {
-        true => "DELETE FROM {outbox} WHERE id = ANY($1)",
-        false => {
-            "UPDATE {outbox} SET processed_at = statement_timestamp(), parked = false, retry_at = NULL WHERE id = ANY($1)"
-        }
-    };
-
     let mark = async |sql, ids: Vec<Uuid>| if ids.is_empty() { Ok(0) } else { connection.execute(sql, &[&ids]).await };
     try_join5(
-        mark(mark_delivered, delivered),
+        mark(mark_delivered(delete_delivered), delivered),
         mark("UPDATE {outbox} SET parked = true WHERE id = ANY($1)", waiting),
         failures.write(connection),
         revive(connection, lines),
@@ -82,6 +75,27 @@ pub async fn settle(connection: &Connection, verdicts: &[(&Stored, Verdict)], de
     )
     .await
     .map(drop)
+}
+
+/// Marks the rows as delivered and takes that back, to learn whether the table would let us.
+pub async fn rehearse(connection: &Connection, rows: &[Stored], delete_delivered: bool) -> Result<()> {
+    let ids: Vec<Uuid> = rows.iter().map(|row| row.id).collect();
+    try_join3(
+        connection.script("SAVEPOINT rehearsal; SET CONSTRAINTS ALL IMMEDIATE"),
+        connection.execute(mark_delivered(delete_delivered), &[&ids]),
+        connection.script("ROLLBACK TO rehearsal"),
+    )
+    .await
+    .map(drop)
+}
+
+fn mark_delivered(delete: bool) -> &'static str {
+    match delete {
+        true => "DELETE FROM {outbox} WHERE id = ANY($1)",
+        false => {
+            "UPDATE {outbox} SET processed_at = statement_timestamp(), parked = false, retry_at = NULL WHERE id = ANY($1)"
+        }
+    }
 }
 
 /// Lets each of these aggregates' waiting lines go on, if nothing holds it up any more.

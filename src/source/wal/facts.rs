@@ -1,6 +1,7 @@
 //! What the catalogue says of a table, its publication and its slot.
 
 use serde::Deserialize;
+use tokio_postgres::types::Type;
 
 use super::pgoutput::{Column, Lsn};
 use super::{Layout, Replication, Streamed};
@@ -18,9 +19,13 @@ pub struct Facts {
     logged: bool,
     pub version: i32,
     wal_level: String,
+    any_standby_counts: bool,
+    /// That have the table in them.
+    other_publications: Vec<String>,
     pub columns: Vec<(String, u32)>,
     pub published: Option<Published>,
     pub held: Option<Held>,
+    pub backfill_slot: String,
     backfilling: bool,
     /// How far the WAL has been flushed.
     pub position: Lsn,
@@ -44,6 +49,7 @@ pub struct Held {
     usable: bool,
     active: bool,
     pub invalid: bool,
+    pub confirmed: Lsn,
     pub retained_bytes: Option<i64>,
     pub lag_bytes: Option<i64>,
 }
@@ -73,6 +79,11 @@ impl Facts {
             let remedy = "As a superuser, run: ALTER SYSTEM SET wal_level = logical; and restart PostgreSQL";
             return Err(Error::new(Code::WalUnavailable, format!("wal_level is {}. {remedy}", self.wal_level)));
         }
+        if self.any_standby_counts {
+            let what = "synchronous_standby_names has a *, so PostgreSQL would take the relay for a standby, and release \
+                        commits that no standby has. Name the standbys in it instead";
+            return Err(Error::new(Code::WalUnavailable, what));
+        }
         match self.logged {
             true => Ok(()),
             false => Err(Error::new(
@@ -85,23 +96,34 @@ impl Facts {
         }
     }
 
+    /// Finds what is wrong without changing anything, so that a relay that is standing by shows it too.
     pub fn check(self, source: &Streamed) -> Result<Self> {
         self.check_server()?;
+        self.check_columns(source)?;
+        let Self { slot, publication, other_publications: others, .. } = &self;
+        let what = match (&self.held, &self.published) {
+            (Some(Held { usable: false, .. }), _) => format!("The slot {slot} is not a pgoutput slot of this database"),
+            // What the slot holds can still be read, so this must not be taken for a loss.
+            (Some(Held { invalid: false, .. }), None) if source.slot.is_some() && !others.is_empty() => format!(
+                "The slot {slot} exists, but the publication {publication} does not. The table is in {others:?}: name the \
+                 slot's in source.publication, or if that has been dropped, call relay.dropSlot()"
+            ),
+            (_, Some(_)) => return self.check_publication().map(|()| self),
+            (_, None) => return Ok(self),
+        };
+        Err(Error::new(Code::InvalidOption, what))
+    }
+
+    fn check_columns(&self, source: &Streamed) -> Result<()> {
         self.layout(source)?;
-        let mut unstreamed = [&source.columns.created_at, &source.columns.processed_at].into_iter().flatten();
-        if let Some(name) = unstreamed.find(|name| self.columns.iter().all(|(column, _)| column != *name)) {
-            return Err(Error::new(
-                Code::InvalidOption,
-                format!("source.columns names {name:?}, which {} does not have", self.qualified()),
-            ));
-        }
-        match self.held.as_ref().is_none_or(|held| held.usable) {
-            true => Ok(self),
-            false => Err(Error::new(
-                Code::InvalidOption,
-                format!("The slot {} is not a pgoutput slot of this database", self.slot),
-            )),
-        }
+        let type_of = |name: &String| self.columns.iter().find(|(column, _)| column == name).map(|&(_, oid)| oid);
+        let is_time = |oid| [Type::TIMESTAMPTZ, Type::TIMESTAMP, Type::DATE].iter().any(|time| time.oid() == oid);
+        let (name, why) = match (&source.columns.created_at, &source.columns.processed_at) {
+            (Some(name), _) | (_, Some(name)) if type_of(name).is_none() => (name, "does not have"),
+            (Some(name), _) if !type_of(name).is_some_and(is_time) => (name, "has, but not as a date or a timestamp"),
+            _ => return Ok(()),
+        };
+        Err(Error::new(Code::InvalidOption, format!("source.columns names {name:?}, which {} {why}", self.qualified())))
     }
 
     pub fn check_publication(&self) -> Result<()> {
@@ -122,6 +144,11 @@ impl Facts {
 
     pub fn membership(&self) -> Option<u32> {
         self.published.as_ref().map(|published| published.membership)
+    }
+
+    /// How far whoever has the slot has sent all that there is.
+    pub fn streamed_until(&self) -> Lsn {
+        self.held.as_ref().filter(|_| !self.backfilling).map_or(0, |held| held.confirmed)
     }
 
     pub fn is_taken(&self) -> bool {

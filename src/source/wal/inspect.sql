@@ -15,6 +15,10 @@ SELECT json_build_object(
     AND (relkind = 'p' OR NOT EXISTS (SELECT FROM pg_inherits WHERE inhparent = named.oid)),
   'version', current_setting('server_version_num')::int4,
   'walLevel', current_setting('wal_level'),
+  'anyStandbyCounts', strpos(current_setting('synchronous_standby_names'), '*') > 0,
+  'otherPublications', ARRAY(
+    SELECT pubname FROM pg_publication AS other
+    WHERE pubname <> publication AND EXISTS (SELECT FROM pg_get_publication_tables(other.pubname::text) WHERE relid = named.oid)),
   'columns', (SELECT json_agg(json_build_array(attname, atttypid::int8) ORDER BY attnum) FROM pg_attribute
               WHERE attrelid = named.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = ''),
   'published', (
@@ -30,10 +34,12 @@ SELECT json_build_object(
     SELECT json_build_object(
       'usable', plugin IS NOT DISTINCT FROM 'pgoutput' AND database = current_database(),
       'active', active,
+      'confirmed', coalesce(confirmed_flush_lsn - '0/0', 0)::int8,
       'invalid', coalesce(wal_status = 'lost' OR to_json(s)->>'invalidation_reason' IS NOT NULL, false),
       'retainedBytes', (pg_current_wal_lsn() - restart_lsn)::int8,
       'lagBytes', (pg_current_wal_lsn() - confirmed_flush_lsn)::int8)
     FROM pg_replication_slots AS s WHERE slot_name = slot),
+  'backfillSlot', left(slot, 54) || '_backfill',
   'backfilling', EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = left(slot, 54) || '_backfill'),
   'position', (pg_current_wal_flush_lsn() - '0/0')::int8
 )

@@ -6,6 +6,7 @@ use tokio_postgres::types::Type;
 use super::pgoutput::Column;
 use crate::error::{Code, Error, Result};
 use crate::event::{Body, Event, JSON};
+use crate::postgres::identifier;
 
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -22,6 +23,13 @@ pub struct Columns {
     pub created_at: Option<String>,
     /// A backfill leaves out the rows in which it is set.
     pub processed_at: Option<String>,
+}
+
+impl Columns {
+    /// The condition for a row that a backfill sends.
+    pub fn unprocessed(&self) -> String {
+        self.processed_at.as_ref().map_or_else(|| "true".into(), |column| format!("{} IS NULL", identifier(column)))
+    }
 }
 
 /// Where the mapped columns stand in a row.

@@ -1,5 +1,6 @@
 //! Logical replication, with pgoutput.
 
+pub mod backfill;
 pub mod facts;
 mod layout;
 pub mod pgoutput;

@@ -1,6 +1,6 @@
 //! A replication connection, which tokio-postgres does not have: log in, run simple queries, and stream.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use bytes::{Buf, BufMut, BytesMut};
 use fallible_iterator::FallibleIterator;
@@ -14,9 +14,9 @@ use tokio::time::timeout;
 use tokio_util::codec::{FramedRead, LengthDelimitedCodec};
 
 use super::pgoutput::{EPOCH_UNIX_MS, Lsn};
+use crate::clock::now_ms;
 use crate::error::{Code, Error, Result};
 use crate::net::silence;
-use crate::postgres::rows::unix_ms;
 use crate::postgres::{Login, Server, Stream, identifier};
 
 const SESSION: [(&str, &str); 9] = [
@@ -108,27 +108,25 @@ impl Replication {
         }
     }
 
-    /// Hands over each row in its text form, and resolves to their number.
-    pub async fn query(&mut self, sql: &str, mut each: impl FnMut(&[Option<&str>])) -> Result<usize> {
+    /// Hands over each row in its text form. The server may take `patience` over each.
+    pub async fn query(&mut self, sql: &str, patience: Duration, mut each: impl FnMut(&[Option<&str>])) -> Result<()> {
         self.send(|out| frontend::query(sql, out)).await?;
-        let mut rows = 0;
         loop {
-            match timeout(QUERY_DEADLINE, self.message()).await.map_err(|_| lost(silence(QUERY_DEADLINE)))?? {
+            match timeout(patience, self.message()).await.map_err(|_| lost(silence(patience)))?? {
                 Some(Message::DataRow(row)) => {
                     let text = |range: Option<_>| {
                         Ok(range.and_then(|range: std::ops::Range<usize>| str::from_utf8(&row.buffer()[range]).ok()))
                     };
                     each(&row.ranges().map(text).collect::<Vec<_>>().map_err(lost)?);
-                    rows += 1;
                 }
-                Some(Message::ReadyForQuery(_)) | None => return Ok(rows),
+                Some(Message::ReadyForQuery(_)) | None => return Ok(()),
                 Some(_) => {}
             }
         }
     }
 
     pub async fn execute(&mut self, sql: &str) -> Result<()> {
-        self.query(sql, |_| {}).await.map(drop)
+        self.query(sql, QUERY_DEADLINE, |_| {}).await
     }
 
     /// Streams from where the slot stands. A position of our own could be from before a failover.
@@ -158,7 +156,7 @@ impl Replication {
 
     /// Lets the server forget the WAL before `safe`, and asks for a sign of life if `ping`.
     pub async fn confirm(&mut self, safe: Lsn, ping: bool) -> Result<()> {
-        let clock = (unix_ms(SystemTime::now()) - EPOCH_UNIX_MS) as u64 * 1000;
+        let clock = (now_ms() - EPOCH_UNIX_MS) as u64 * 1000;
         let mut status = vec![b'r'];
         [safe, safe, safe, clock].into_iter().for_each(|field| status.put_u64(field));
         status.push(ping.into());

@@ -1,9 +1,9 @@
 //! The publication and the slot of a streamed table.
 //!
-//! The publication comes first, because a slot looks publications up as of each row. Its comment records that the
-//! slot has existed, and whether it was backfilled: that is how a lost slot is told from a first start. A backfill
-//! runs under a temporary slot, which becomes the real one only when it is complete, so a crash repeats it.
+//! The publication comes first, because a slot looks publications up as of each row. Its comment has a note that the
+//! slot has existed, and whether it was backfilled: that is how a lost slot is told from a first start.
 
+use super::backfill::Backfill;
 use super::facts::{Facts, Held, inspect, look};
 use super::record::{self, Record};
 use super::{Replication, Streamed};
@@ -40,9 +40,6 @@ pub async fn open(database: &Database, source: &Streamed, memory: Memory) -> Res
     }
     let mut connection = Replication::connect(database.server()).await?;
 
-    if facts.published.is_some() {
-        facts.check_publication()?;
-    }
     let loss = facts.loss(memory);
     match (&loss, &facts.held) {
         (Some(loss), _) if !source.backfill => return Err(loss.clone()),
@@ -59,13 +56,7 @@ pub async fn open(database: &Database, source: &Streamed, memory: Memory) -> Res
         && (facts.held.is_none() || (facts.can_record() && !facts.recorded().is_some_and(|record| record.backfilled)));
     let mut notice = loss.map(|loss| Error::new(Code::BackfillStarted, loss.what));
     if backfill {
-        connection.execute("BEGIN READ ONLY ISOLATION LEVEL REPEATABLE READ").await?;
-        let temporary = identifier(&facts.backfill_slot());
-        connection
-            .execute(&format!("CREATE_REPLICATION_SLOT {temporary} TEMPORARY LOGICAL pgoutput USE_SNAPSHOT"))
-            .await?;
-        // For a relay that is frozen in the middle of a result. A stream would trip it by not reading while it is full.
-        connection.execute("SET LOCAL tcp_user_timeout = '20s'").await?;
+        Backfill::prepare(&facts, &mut connection).await?;
     } else {
         if facts.held.is_none() {
             connection.execute(&facts.create_slot()).await?;
@@ -126,45 +117,12 @@ impl Facts {
 
     async fn older_rows(&self, connection: &Connection, source: &Streamed) -> Result<Option<Error>> {
         let readable = connection.execute("SELECT WHERE has_table_privilege({regclass}, 'SELECT')", &[]).await? > 0;
-        let sql = format!("SELECT FROM {{outbox}} WHERE {} LIMIT 1", verbatim(&unprocessed(source)));
+        let sql = format!("SELECT FROM {{outbox}} WHERE {} LIMIT 1", verbatim(&source.columns.unprocessed()));
         let found = readable && connection.execute(&sql, &[]).await? > 0;
         Ok(found.then(|| Error::new(Code::RowsNotSent, format!("{} has rows from before its slot", self.qualified()))))
     }
 
-    fn backfill_slot(&self) -> String {
-        format!("{}_backfill", &self.slot[..self.slot.len().min(54)])
-    }
-
-    /// The rows of a backfill as the stream would give them, each followed by its time.
-    pub fn backfill_query(&self, source: &Streamed) -> String {
-        let columns: Vec<_> = self.columns.iter().map(|(name, _)| identifier(name)).collect();
-        let time = source.columns.created_at.as_deref().map_or_else(|| "now()".into(), identifier);
-        format!(
-            "SELECT {}, round(extract(epoch FROM {time}) * 1000) FROM {} WHERE {} ORDER BY {time}, tableoid, ctid",
-            columns.join(", "),
-            self.qualified(),
-            unprocessed(source)
-        )
-    }
-
-    /// Makes the backfill's slot the real one, and starts to stream.
-    pub async fn end_backfill(&self, connection: &mut Replication) -> Result<()> {
-        let (temporary, slot) = (self.backfill_slot(), &self.slot);
-        connection.execute("COMMIT").await?;
-        if self.held.is_none() {
-            connection
-                .execute(&format!("SELECT pg_copy_logical_replication_slot('{temporary}', '{slot}', false)"))
-                .await?;
-            if self.version >= 170_000 {
-                connection.execute(&format!("ALTER_REPLICATION_SLOT {} (FAILOVER true)", identifier(slot))).await?;
-            }
-        }
-        self.record(connection, true).await?;
-        connection.execute(&format!("DROP_REPLICATION_SLOT {}", identifier(&temporary))).await?;
-        connection.start(slot, &self.publication).await
-    }
-
-    fn can_record(&self) -> bool {
+    pub(super) fn can_record(&self) -> bool {
         self.published.as_ref().is_some_and(|published| published.owned)
     }
 
@@ -172,17 +130,9 @@ impl Facts {
         Record::find(&self.published.as_ref()?.comment, &self.slot)
     }
 
-    async fn record(&self, connection: &mut Replication, backfilled: bool) -> Result<()> {
+    pub(super) async fn record(&self, connection: &mut Replication, backfilled: bool) -> Result<()> {
         let Some(published) = self.published.as_ref().filter(|published| published.owned) else { return Ok(()) };
         let record = Record { membership: published.membership, backfilled };
         connection.execute(&record::rewrite(&self.publication, &published.comment, &self.slot, Some(record))).await
     }
-}
-
-fn unprocessed(source: &Streamed) -> String {
-    source
-        .columns
-        .processed_at
-        .as_ref()
-        .map_or_else(|| "true".into(), |column| format!("{} IS NULL", identifier(column)))
 }

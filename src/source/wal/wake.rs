@@ -16,6 +16,7 @@ use crate::net::silence;
 use crate::postgres::{Database, Lock, Profile, identifier};
 
 const FEEDBACK_INTERVAL: Duration = Duration::from_secs(1);
+const WATCH_INTERVAL: Duration = Duration::from_secs(5);
 const VISIBILITY: Backoff = Backoff::from_millis(1, 50);
 /// Under load, commits are gathered for this long, so that one snapshot serves them all.
 const GATHERING: Duration = Duration::from_millis(5);
@@ -49,13 +50,17 @@ impl Listener {
         guard.commit().await.map(|()| Self { connection, publication: facts.publication })
     }
 
-    /// Making the slot waits for the transactions that are running.
-    pub async fn subscribe(&mut self) -> Result<()> {
+    /// Making the slot waits for the transactions that are running. Resolves to false if those took too long.
+    pub async fn subscribe(&mut self) -> Result<bool> {
+        // A session that waits for a lock does not notice that we have left, and would keep its slot.
+        self.connection.execute("SET lock_timeout = '5s'").await?;
         let slot = format!("outbox_relay_wake_{}", Uuid::new_v4().simple());
-        self.connection
-            .execute(&format!("CREATE_REPLICATION_SLOT {slot} TEMPORARY LOGICAL pgoutput NOEXPORT_SNAPSHOT"))
-            .await?;
-        self.connection.start(&slot, &self.publication).await
+        let create = format!("CREATE_REPLICATION_SLOT {slot} TEMPORARY LOGICAL pgoutput NOEXPORT_SNAPSHOT");
+        match self.connection.execute(&create).await {
+            Err(error) if error.has_state("55P03") => Ok(false),
+            Err(error) => Err(error),
+            Ok(()) => self.connection.start(&slot, &self.publication).await.map(|()| true),
+        }
     }
 
     /// Calls `wake` for each commit once it can be seen. Ends only with a failure.
@@ -64,6 +69,7 @@ impl Listener {
         let ended = tokio::select! {
             ended = self.read(committed) => ended,
             ended = await_visibility(database, commits, wake) => ended,
+            ended = watch_server(database) => ended,
         };
         ended.err().unwrap_or_else(|| lost("the stream ended"))
     }
@@ -98,6 +104,15 @@ impl Listener {
                 self.connection.confirm(reached, true).await?;
             }
         }
+    }
+}
+
+/// A setting that rules listening out can be made at any time.
+async fn watch_server(database: &Database) -> Result<()> {
+    loop {
+        sleep(WATCH_INTERVAL).await;
+        let connection = database.connect(Profile::Catalogue).await?;
+        connection.transaction(inspect(&connection, &None, &None)).await?.check_server()?;
     }
 }
 

@@ -1,45 +1,25 @@
-//! Consumes Kafka topics in a group, on a thread of its own.
-//!
-//! An offset is stored only behind messages that are all finished. After a crash or a rebalance the next owner reads
-//! from there, and the inbox drops what had been handled.
+//! This member's partitions, and the messages of theirs that are unfinished.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use async_trait::async_trait;
 use parking_lot::{Condvar, Mutex};
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, Rebalance};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{ClientContext, Message as _, Offset, TopicPartitionList};
-use serde::Deserialize;
-use tokio::sync::{mpsc, oneshot};
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 
+use super::POLL;
 use super::offsets::Offsets;
-use super::{Ack, Arrival, Delivery, Inlet, Subscription};
 use crate::error::{Code, Error, Result, printable};
-use crate::kafka::{Contact, Settings, record, refused_setting};
+use crate::inlet::{Ack, Arrival, Delivery};
+use crate::kafka::{Contact, record};
 
 /// A larger message counts as several towards `prefetch`, which so bounds bytes too.
 const BYTES_PER_MESSAGE: usize = 256 << 10;
-const POLL: Duration = Duration::from_millis(50);
-/// Pausing throws away what librdkafka has fetched, so a full consumer first waits this long for room.
-const PAUSE_AFTER: Duration = Duration::from_secs(1);
-/// How long `close` waits for the last offsets to be committed and the group to be left.
-const GOODBYE: Duration = Duration::from_secs(2);
-
-#[derive(Clone, Deserialize)]
-pub struct Config {
-    settings: Settings,
-    topics: Vec<String>,
-}
-
-pub struct Kafka {
-    config: Config,
-    prefetch: u16,
-}
 
 /// Its topic and its number.
 type PartitionName = (String, i32);
@@ -55,12 +35,12 @@ struct Partition {
     revoked: CancellationToken,
 }
 
-struct Group {
+pub struct Group {
     partitions: Mutex<HashMap<PartitionName, Arc<Mutex<Partition>>>>,
     shared: Arc<Shared>,
     topics: Vec<String>,
     prefetch: u16,
-    contact: Contact,
+    pub contact: Contact,
     arrivals: mpsc::UnboundedSender<Result<Arrival>>,
     revoked: CancellationToken,
 }
@@ -78,95 +58,22 @@ struct Receipt {
     shared: Arc<Shared>,
 }
 
-struct Consuming {
-    arrivals: mpsc::UnboundedReceiver<Result<Arrival>>,
-    closing: DropGuard,
-    closed: oneshot::Receiver<()>,
-}
-
-impl Kafka {
-    pub fn new(config: Config, prefetch: u16) -> Result<Self> {
-        config.settings.check().map(|()| Self { config, prefetch })
-    }
-}
-
-#[async_trait]
-impl Inlet for Kafka {
-    async fn subscribe(&self, revoked: CancellationToken) -> Result<Box<dyn Subscription>> {
-        let ((sender, arrivals), (done, closed), closing) =
-            (mpsc::unbounded_channel(), oneshot::channel(), CancellationToken::new());
-        let (partitions, shared, contact) = Default::default();
-        let group = Group {
-            partitions,
-            shared,
-            contact,
-            topics: self.config.topics.clone(),
-            prefetch: self.prefetch,
-            arrivals: sender.clone(),
-            revoked,
-        };
-        let (config, stop) = (self.config.clone(), closing.clone());
-        let work = move || {
-            if let Err(error) = consume(&config, group, &stop) {
-                let _ = sender.send(Err(error));
-            }
-            let _ = done.send(());
-        };
-        let thread = std::thread::Builder::new().name("outbox-kafka".into()).spawn(work);
-        thread.map_err(|cause| Error::caused(Code::Internal, "No thread for the Kafka consumer", cause))?;
-
-        let mut consuming = Consuming { arrivals, closing: closing.drop_guard(), closed };
-        while !matches!(consuming.next().await?, Arrival::Recovered) {}
-        Ok(Box::new(consuming))
-    }
-}
-
-fn consume(config: &Config, group: Group, stop: &CancellationToken) -> Result<()> {
-    let consumer: BaseConsumer<Group> =
-        config.settings.client_config().create_with_context(group).map_err(refused_setting)?;
-    let group = consumer.context();
-    // Before there is a subscription, polling yields only errors, which go to the context as well.
-    group.contact.probe(consumer.client(), &config.topics[0], || while consumer.poll(POLL).is_some() {})?;
-    let topics: Vec<&str> = config.topics.iter().map(String::as_str).collect();
-    consumer.subscribe(&topics).map_err(refused_setting)?;
-    group.tell(Arrival::Recovered);
-
-    let (mut paused, mut stored_at) = (false, Instant::now());
-    while !stop.is_cancelled() {
-        // It must go on polling while it is full, or the group would take it for dead.
-        let full = !group.wait_for_room(if paused { Duration::ZERO } else { PAUSE_AFTER }, stop);
-        if (full || paused)
-            && let Ok(assigned) = consumer.assignment()
-        {
-            paused = full;
-            let _ = if full { consumer.pause(&assigned) } else { consumer.resume(&assigned) };
-        }
-        match consumer.poll(POLL) {
-            Some(Ok(record)) => group.deliver(&record),
-            Some(Err(KafkaError::MessageConsumptionFatal(code))) => {
-                return Err(Error::caused(Code::BrokerUnavailable, "Kafka", code));
-            }
-            // A consumer that has lost every broker starts afresh, which tells when they are back.
-            Some(Err(KafkaError::MessageConsumption(RDKafkaErrorCode::AllBrokersDown))) => {
-                group.contact.probe(consumer.client(), &config.topics[0], || {})?;
-            }
-            Some(Err(_)) | None => {}
-        }
-        if stored_at.elapsed() > POLL {
-            stored_at = Instant::now();
-            group.store_offsets(&consumer);
-        }
-    }
-    group.store_offsets(&consumer);
-    Ok(())
-}
-
 impl Group {
-    fn tell(&self, arrival: Arrival) {
+    pub fn new(
+        topics: Vec<String>,
+        prefetch: u16,
+        arrivals: mpsc::UnboundedSender<Result<Arrival>>,
+        revoked: CancellationToken,
+    ) -> Self {
+        let (partitions, shared, contact) = Default::default();
+        Self { partitions, shared, topics, prefetch, contact, arrivals, revoked }
+    }
+
+    pub fn tell(&self, arrival: Arrival) {
         let _ = self.arrivals.send(Ok(arrival));
     }
 
-    fn wait_for_room(&self, patience: Duration, stop: &CancellationToken) -> bool {
+    pub fn wait_for_room(&self, patience: Duration, stop: &CancellationToken) -> bool {
         let (began, mut unfinished) = (Instant::now(), self.shared.unfinished.lock());
         while *unfinished >= self.prefetch.into() && began.elapsed() < patience && !stop.is_cancelled() {
             self.shared.room.wait_for(&mut unfinished, POLL);
@@ -174,7 +81,7 @@ impl Group {
         *unfinished < self.prefetch.into()
     }
 
-    fn deliver(&self, record: &BorrowedMessage<'_>) {
+    pub fn deliver(&self, record: &BorrowedMessage<'_>) {
         let new = || Partition {
             offsets: Offsets::default(),
             resume_at: None,
@@ -201,7 +108,7 @@ impl Group {
     }
 
     /// librdkafka commits what is stored: on a timer, before it gives a partition up, and when it closes.
-    fn store_offsets(&self, consumer: &BaseConsumer<Self>) {
+    pub fn store_offsets(&self, consumer: &BaseConsumer<Self>) {
         let mut list = TopicPartitionList::new();
         for ((topic, number), partition) in &*self.partitions.lock() {
             if let Some(offset) = partition.lock().resume_at.take() {
@@ -217,6 +124,9 @@ impl Group {
 impl ClientContext for Group {
     fn error(&self, error: KafkaError, reason: &str) {
         use RDKafkaErrorCode as Kafka;
+        let explain = |code| {
+            Error::caused(code, format_args!("Cannot read {:?} from Kafka", self.topics), printable(reason, 500))
+        };
         let code = match error.rdkafka_error_code() {
             Some(Kafka::UnknownTopicOrPartition | Kafka::UnknownTopic | Kafka::TopicAuthorizationFailed) => {
                 Code::TopicUnavailable
@@ -231,13 +141,13 @@ impl ClientContext for Group {
                 | Kafka::InvalidSessionTimeout
                 | Kafka::GroupMaxSizeReached,
             ) => Code::BrokerRefused,
-            _ => return self.contact.note(&error, reason),
+            // One broker that is away, or one batch that cannot be decoded, stalls only some partitions.
+            _ => {
+                self.contact.note(&error, reason);
+                return self.tell(Arrival::Notice(explain(Code::BrokerUnavailable)));
+            }
         };
-        self.tell(Arrival::Trouble(Error::caused(
-            code,
-            format_args!("Cannot read {:?} from Kafka", self.topics),
-            printable(reason, 500),
-        )));
+        self.tell(Arrival::Trouble(explain(code)));
     }
 }
 
@@ -259,21 +169,6 @@ impl ConsumerContext for Group {
             }
             Rebalance::Error(_) => partitions.drain().for_each(|(_, partition)| partition.lock().revoked.cancel()),
         }
-    }
-}
-
-#[async_trait]
-impl Subscription for Consuming {
-    async fn next(&mut self) -> Result<Arrival> {
-        self.arrivals
-            .recv()
-            .await
-            .unwrap_or_else(|| Err(Error::new(Code::Internal, "The Kafka consumer's thread panicked")))
-    }
-
-    async fn close(self: Box<Self>) {
-        drop(self.closing);
-        let _ = tokio::time::timeout(GOODBYE, self.closed).await;
     }
 }
 
