@@ -3,11 +3,10 @@
 
 import { randomBytes } from 'node:crypto';
 import type { PgClient } from './pg';
-import { BeginAndInsert, type Inserted, type Named } from './pg-begin';
+import { Insert, type Inserted, type Named } from './pg-insert';
 
 /** An app with a schema for each tenant must not fill its backends' memory. */
 const MAX_STATEMENTS = 32;
-const PROBE = ' RETURNING pg_backend_pid()';
 
 class Statements {
   /** A pooler makes up the process id that it gives at login. Unknown until a first INSERT has returned the real one. */
@@ -20,29 +19,19 @@ class Statements {
     });
   }
 
-  /** Runs an INSERT of one row that returns nothing. */
-  async insert(client: PgClient, text: string, values: string[]): Promise<void> {
-    if (this.direct !== undefined) {
-      await client.query({ name: this.statementOf(text).name, text, values });
-      return;
-    }
-    const { rows } = await client.query({ text: text + PROBE, values, rowMode: 'array' });
-    this.direct = Number(rows[0]?.[0]) === client.processID;
-  }
-
-  /** Runs BEGIN and an INSERT, and resolves to how many rows that wrote. */
-  async beginWith(client: PgClient, text: string, values: string[]): Promise<number> {
+  /** Runs an INSERT that returns nothing, after BEGIN if it `begins`. Resolves to how many rows it wrote. */
+  async insert(client: PgClient, text: string, values: string[], begins = false): Promise<number> {
     // pg-native, and pg in its pipeline mode, take no queries of our own making.
     if (!client.connection || client.pipeline) {
-      await client.query('BEGIN');
+      if (begins) await client.query('BEGIN');
       return (await client.query(text, values)).rowCount ?? 0;
     }
-    const statement = this.statementOf(text);
+    const sql = this.direct === undefined ? `${text} RETURNING pg_backend_pid()` : text;
     const { rows, returned } = await new Promise<Inserted>((resolve, reject) => {
       const done = (error: Error | null, result?: Inserted) => (result ? resolve(result) : reject(error));
-      client.query(new BeginAndInsert(this.direct === undefined ? text + PROBE : text, values, statement, done));
+      // Whatever wraps `query` may answer in pg's place, and does so through a callback that is the last argument.
+      Reflect.apply(client.query, client, [new Insert(sql, values, this.statementOf(text), begins), done]);
     });
-    statement.prepared = statement.name !== '';
     if (returned) this.direct = Number(returned) === client.processID;
     return rows;
   }
@@ -57,7 +46,6 @@ class Statements {
 
 const all = new WeakMap<object, Statements>();
 
-/** A client without pg's own connection, such as pg-native's, has no process id, and so prepares nothing. */
 export function statementsOf(client: PgClient): Statements {
   const key = client.connection ?? client;
   const statements = all.get(key) ?? new Statements(client);

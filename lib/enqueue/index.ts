@@ -38,7 +38,7 @@ export async function enqueueInto(table: Table, client: TransactionHandle, input
     }
   }
 
-  const written = write(transaction, insertStatement(table.sql, rows));
+  const written = write(transaction, insertStatement(table, rows));
   const scheduled = rows.some(({ deliverAt }) => deliverAt !== undefined);
   transaction.afterCommit?.(() => announceCommit(table, scheduled));
   try {

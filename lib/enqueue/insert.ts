@@ -2,6 +2,7 @@
 
 import type { Statement } from '../adapters/transaction';
 import { OutboxError } from '../errors';
+import type { Table } from '../table';
 import type { Row } from './row';
 
 /** jsonb, which carries the batch, holds less than 256 MiB. */
@@ -31,15 +32,31 @@ const COLUMNS = [
   column('inbox_message_id', 'inboxMessageId'),
 ];
 
-export function insertStatement(table: string, rows: Row[]): Statement {
+/** The INSERT of one row, by its table and columns. Making the text anew would cost as much as checking the event. */
+const singles = new WeakMap<Table, Map<string, string>>();
+
+function single(table: Table, used: Column[], condition: string | undefined): string {
+  const known = singles.get(table) ?? new Map<string, string>();
+  const key = used.reduce((bits, column) => bits | (1 << COLUMNS.indexOf(column)), 0) + (condition ?? '');
+  let sql = known.get(key);
+  if (sql === undefined) {
+    const values = `$1::text::jsonb, ${used.map(({ cast }, i) => cast(`$${i + 2}::text`)).join(', ')}`;
+    sql = `${into(table, used)} ${condition ? `SELECT ${values} WHERE ${condition}` : `VALUES (${values})`}`;
+    singles.set(table, known.set(key, sql));
+  }
+  return sql;
+}
+
+const into = (table: Table, used: Column[]) =>
+  `INSERT INTO ${table.sql} (payload, ${used.map(({ name }) => name).join(', ')})`;
+
+export function insertStatement(table: Table, rows: Row[]): Statement {
   const used = COLUMNS.filter(({ field }) => rows.some((row) => row[field] !== undefined));
-  const into = `INSERT INTO ${table} (payload, ${used.map(({ name }) => name).join(', ')})`;
 
   const [first] = rows;
   if (first && rows.length === 1) {
-    const values = `$1::text::jsonb, ${used.map(({ cast }, i) => cast(`$${i + 2}::text`)).join(', ')}`;
     return {
-      sql: (condition) => (condition ? `${into} SELECT ${values} WHERE ${condition}` : `${into} VALUES (${values})`),
+      sql: (condition) => single(table, used, condition),
       values: [first.json, ...used.map(({ field }) => first[field] as string)],
       single: true,
     };
@@ -58,7 +75,7 @@ export function insertStatement(table: string, rows: Row[]): Statement {
     FROM ROWS FROM (string_to_table($1::text, chr(${SEPARATOR})), jsonb_array_elements($2::text::jsonb))
       AS event (payload, fields)`;
   return {
-    sql: (condition) => `${into} ${select} WHERE ${condition ?? 'true'}`,
+    sql: (condition) => `${into(table, used)} ${select} WHERE ${condition ?? 'true'}`,
     values: [
       rows.map((row) => row.json).join(String.fromCharCode(SEPARATOR)),
       JSON.stringify(rows.map((row) => used.map(({ field }) => row[field]))),

@@ -6,6 +6,7 @@ import { OutboxError } from '../errors';
 import type { AnyEvents, EventMap, NewEvent } from '../event';
 import { type Claim, claim } from '../inbox';
 import { callback, expected, isRecord, object, optional, parse } from '../shape';
+import { Table } from '../table';
 import type { Enqueue, Transaction } from '../transaction';
 import { type EnqueuedEvent, fromRow } from './enqueued';
 
@@ -70,7 +71,7 @@ export function createFakeOutbox(options: FakeOutboxOptions = {}): FakeOutbox {
     const pending = pendingOn(client);
     const rows = parseEvents(input);
     // For its limit on the size of one call.
-    insertStatement('outbox', rows);
+    insertStatement(new Table(), rows);
     const ids = new Set<string>();
     for (const { id } of rows) {
       if (taken.has(id) || ids.has(id)) throw new OutboxError('DUPLICATE_ID', `An event with the id ${id} exists.`);

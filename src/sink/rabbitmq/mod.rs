@@ -3,6 +3,7 @@
 //! Events are sent in waves, one wave at a time on a channel. A crash or a lost connection before a confirm leaves
 //! the event's fate unknown; it is then sent again, and may arrive twice.
 
+mod gather;
 mod message;
 mod wave;
 
@@ -17,6 +18,7 @@ use lapin::types::ShortString;
 use parking_lot::Mutex;
 use serde::Deserialize;
 
+use self::gather::Gatherer;
 use self::message::Message;
 use self::wave::Fate;
 use super::address::Address;
@@ -80,6 +82,7 @@ pub struct RabbitMq {
 struct Publisher {
     link: Link,
     idle: Mutex<Vec<Channel>>,
+    gatherer: Gatherer,
     /// The largest body that the broker has taken. It does not tell clients its limit.
     proven_bytes: AtomicUsize,
 }
@@ -106,7 +109,12 @@ impl RabbitMq {
         for queue in &self.config.queues {
             link.ensure_queue(queue).await.map_err(|error| amqp::explain_setup(&link.name, &error))?;
         }
-        let publisher = Arc::new(Publisher { link, idle: Mutex::default(), proven_bytes: AtomicUsize::new(1024) });
+        let publisher = Arc::new(Publisher {
+            link,
+            idle: Mutex::default(),
+            gatherer: Gatherer::default(),
+            proven_bytes: AtomicUsize::new(1024),
+        });
         Ok(self.publisher.lock().insert(publisher).clone())
     }
 
@@ -231,7 +239,7 @@ impl Sink for RabbitMq {
             let lost = Error::new(Code::BrokerUnavailable, "Lost the connection to RabbitMQ");
             return parcels.into_iter().for_each(|parcel| parcel.resolve(Err(lost.clone())));
         };
-        tokio::spawn(async move { self.send(&publisher, parcels).await });
+        tokio::spawn(async move { publisher.gatherer.pass_on(parcels, |wave| self.send(&publisher, wave)).await });
     }
 
     fn capacity(&self) -> usize {

@@ -13,7 +13,7 @@ use crate::amqp::{Link, reply};
 
 /// A channel has at most two of these unconfirmed. RabbitMQ spends more on each message the more a channel has: a
 /// fifth more with 2,000.
-const BURST: usize = 256;
+pub const BURST: usize = 256;
 const CONFIRM_DEADLINE: Duration = Duration::from_secs(15);
 /// The slowest link that a large wave is given time for.
 const BYTES_PER_SECOND: usize = 1 << 20;

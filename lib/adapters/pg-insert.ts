@@ -12,24 +12,27 @@ export interface Named {
   prepared: boolean;
 }
 
-/** BEGIN and an INSERT in one write and one answer. pg's own queries each wait for the last one's. */
-export class BeginAndInsert implements Submittable {
+/** An INSERT, and with `begins` a BEGIN before it, in one write and one answer. It costs less than pg's own query. */
+export class Insert implements Submittable {
+  /** Set by pg, from the last argument of `query`. */
+  declare callback: (error: Error | null, result?: Inserted) => void;
   private readonly result: Inserted = { rows: 0 };
 
   constructor(
     readonly text: string,
     readonly values: string[],
     private readonly statement: Named,
-    /** pg replaces it, to apply `query_timeout`. */
-    public callback: (error: Error | null, result?: Inserted) => void,
+    private readonly begins: boolean,
   ) {}
 
   submit(connection: Connection): void {
     const { name, prepared } = this.statement;
     connection.stream.cork();
-    connection.parse({ name: '', text: 'BEGIN', types: [] }, true);
-    connection.bind({}, true);
-    connection.execute({}, true);
+    if (this.begins) {
+      connection.parse({ name: '', text: 'BEGIN', types: [] }, true);
+      connection.bind({}, true);
+      connection.execute({}, true);
+    }
     if (!prepared) {
       // An attempt that failed may have left it behind.
       connection.close({ type: 'S', name }, true);
@@ -54,6 +57,7 @@ export class BeginAndInsert implements Submittable {
   }
 
   handleReadyForQuery(): void {
+    this.statement.prepared = this.statement.name !== '';
     this.callback(null, this.result);
   }
 }
