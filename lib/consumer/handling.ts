@@ -3,7 +3,7 @@
 import type { Pool } from 'pg';
 import { claimText, type InboxKey, keyPart, keyText } from '../claim';
 import type { Cause } from '../enqueue/cause';
-import { isPermanent, messageOf } from '../errors';
+import { type ErrorCode, isPermanent, messageOf } from '../errors';
 import type { AnyEvents } from '../event';
 import { LazySignal } from '../lazy-signal';
 import { type Message, messageFromWire, type WireMessage } from '../message';
@@ -21,7 +21,7 @@ export type Answer =
   | { outcome: 'duplicate'; outgoing: InboxKey }
   | { outcome: 'failed'; error: string; permanent: boolean; messageId?: string }
   | { outcome: 'missingId' }
-  | { outcome: 'outage'; error: string; inHandler: boolean };
+  | { outcome: 'outage'; code: ErrorCode; error: string; inHandler: boolean };
 
 export interface Setup extends Pick<ConsumerOptions<AnyEvents, object>, 'handler' | 'messageId'> {
   transaction: ((work: Work) => unknown) | undefined;
@@ -33,6 +33,15 @@ export interface Setup extends Pick<ConsumerOptions<AnyEvents, object>, 'handler
   /** The inbox's queue for a message. */
   queueOf(message: Message): string;
 }
+
+/** What stops a claim though the database is there, and the code that it is reported under. */
+const SET_UP_FAULTS = new Map<ErrorCode, ErrorCode>([
+  ['INVALID_OPTION', 'INVALID_OPTION'],
+  ['NOT_IN_TRANSACTION', 'INVALID_OPTION'],
+  ['PERMISSION_DENIED', 'PERMISSION_DENIED'],
+  ['SCHEMA_MISSING', 'SCHEMA_MISSING'],
+  ['DATABASE_REFUSED', 'DATABASE_REFUSED'],
+]);
 
 const foundId = optional((value, path) => (value === '' ? undefined : keyText(value, path)));
 
@@ -102,7 +111,10 @@ export class Handling {
   private failure(thrown: unknown): Answer {
     const error = messageOf(thrown).toWellFormed();
     const inHandler = this.stage === 'handling';
-    if (this.stage === 'claiming' || this.transaction.lostConnection) return { outcome: 'outage', error, inHandler };
+    if (this.stage === 'claiming' || this.transaction.lostConnection) {
+      const code = (!inHandler && SET_UP_FAULTS.get(Object(thrown).code)) || 'DATABASE_UNAVAILABLE';
+      return { outcome: 'outage', code, error, inHandler };
+    }
     return { outcome: 'failed', error, permanent: isPermanent(thrown), messageId: this.messageId };
   }
 }

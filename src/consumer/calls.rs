@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
+use crate::error::Code;
 use crate::inbox::Origin;
 use crate::message::Message;
 use crate::tickets::Tickets;
@@ -26,7 +27,7 @@ pub enum Answer {
     Duplicate { outgoing: Origin },
     Failed { error: String, permanent: bool, message_id: Option<String> },
     MissingId,
-    Outage { error: String, in_handler: bool },
+    Outage { code: Code, error: String, in_handler: bool },
 }
 
 pub struct Calls {

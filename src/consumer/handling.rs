@@ -71,13 +71,12 @@ pub async fn handle(
             Ok(Answer::MissingId) => {
                 (Error::new(Code::MissingId, "it has no id, so its duplicates cannot be told"), None)
             }
-            Ok(Answer::Outage { error, in_handler: true }) if cut_off >= MAX_CUT_OFFS => {
+            Ok(Answer::Outage { error, in_handler: true, .. }) if cut_off >= MAX_CUT_OFFS => {
                 (blame(context, &error, false).await, None)
             }
-            Ok(Answer::Outage { error, .. }) => (
-                Error::caused(Code::DatabaseUnavailable, "A handler's transaction failed", printable(&error, 500)),
-                None,
-            ),
+            Ok(Answer::Outage { code, error, .. }) => {
+                (Error::caused(code, "A handler's transaction failed", printable(&error, 500)), None)
+            }
             Err(error) => (error, None),
         };
         let Some(verdict) = on_failure(rules, attempts, rules.ordering == Ordering::Aggregate, &error) else {

@@ -3,72 +3,28 @@
 //! Events are sent in waves, one wave at a time on a channel. A crash or a lost connection before a confirm leaves
 //! the event's fate unknown; it is then sent again, and may arrive twice.
 
+mod config;
 mod gather;
 mod message;
+mod publisher;
 mod wave;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use async_trait::async_trait;
-use lapin::Channel;
-use lapin::options::ConfirmSelectOptions;
 use lapin::types::ShortString;
 use parking_lot::Mutex;
-use serde::Deserialize;
 
-use self::gather::Gatherer;
+pub use self::config::Config;
+use self::config::Unroutable;
 use self::message::Message;
+use self::publisher::Publisher;
 use self::wave::Fate;
-use super::address::Address;
 use super::{Parcel, Sink};
-use crate::amqp::{self, ACCESS_REFUSED, Cluster, Format, Link, NOT_FOUND, Node, PRECONDITION_FAILED, Queue};
+use crate::amqp::{self, ACCESS_REFUSED, Cluster, Link, NOT_FOUND, PRECONDITION_FAILED};
 use crate::error::{Code, Error, Result, printable};
 use crate::event::Event;
-
-#[derive(Clone, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Config {
-    nodes: Vec<Node>,
-    exchange: String,
-    routing_key: Address,
-    unroutable: Unroutable,
-    format: Format,
-    /// Checked, or declared, on each connection.
-    #[serde(skip)]
-    queues: Vec<Queue>,
-}
-
-impl Config {
-    pub async fn examine(self) -> Result<(String, bool)> {
-        let link = Cluster::new(&self.nodes)?.connect().await?;
-        let exists =
-            link.has_exchange(&amqp::short(&self.exchange)).await.map_err(|error| amqp::explain(&link.name, &error));
-        link.close().await;
-        Ok((self.exchange, exists?))
-    }
-
-    pub fn to_queue(nodes: Vec<Node>, queue: Queue, beside: Queue) -> Self {
-        let routing_key = Address::fixed(queue.name.clone());
-        Self {
-            nodes,
-            exchange: String::new(),
-            routing_key,
-            unroutable: Unroutable::Retry,
-            format: Format::Plain,
-            queues: vec![beside, queue],
-        }
-    }
-}
-
-#[derive(Clone, Deserialize)]
-#[serde(rename_all = "camelCase")]
-enum Unroutable {
-    Retry,
-    Drop,
-    DropTypes(Vec<String>),
-}
 
 pub struct RabbitMq {
     config: Config,
@@ -76,15 +32,6 @@ pub struct RabbitMq {
     cluster: Cluster,
     publisher: Mutex<Option<Arc<Publisher>>>,
     connecting: tokio::sync::Mutex<()>,
-}
-
-/// One connection, and its channels that have no wave on them.
-struct Publisher {
-    link: Link,
-    idle: Mutex<Vec<Channel>>,
-    gatherer: Gatherer,
-    /// The largest body that the broker has taken. It does not tell clients its limit.
-    proven_bytes: AtomicUsize,
 }
 
 impl RabbitMq {
@@ -109,13 +56,7 @@ impl RabbitMq {
         for queue in &self.config.queues {
             link.ensure_queue(queue).await.map_err(|error| amqp::explain_setup(&link.name, &error))?;
         }
-        let publisher = Arc::new(Publisher {
-            link,
-            idle: Mutex::default(),
-            gatherer: Gatherer::default(),
-            proven_bytes: AtomicUsize::new(1024),
-        });
-        Ok(self.publisher.lock().insert(publisher).clone())
+        Ok(self.publisher.lock().insert(Arc::new(Publisher::new(link))).clone())
     }
 
     async fn send(&self, publisher: &Publisher, mut parcels: Vec<Parcel>) {
@@ -147,14 +88,7 @@ impl RabbitMq {
                 Err(error) => parcel.resolve(Err(error)),
             }
         }
-        let fates = match publisher.channel().await {
-            Ok(channel) => {
-                let fates = wave::send(&publisher.link, &channel, &self.exchange, messages).await;
-                publisher.idle.lock().push(channel);
-                fates
-            }
-            Err(error) => vec![Fate::Unknown(error); sent.len()],
-        };
+        let fates = publisher.send_wave(&self.exchange, messages).await;
 
         let (alone, mut suspects) = (sent.len() == 1, Vec::new());
         for (parcel, fate) in sent.into_iter().zip(fates) {
@@ -205,19 +139,6 @@ impl RabbitMq {
                 Err(Error::new(Code::Unroutable, what))
             }
         }
-    }
-}
-
-impl Publisher {
-    async fn channel(&self) -> lapin::Result<Channel> {
-        while let Some(channel) = self.idle.lock().pop() {
-            if channel.status().connected() {
-                return Ok(channel);
-            }
-        }
-        let channel = self.link.channel().await?;
-        self.link.call(channel.confirm_select(ConfirmSelectOptions::default())).await?;
-        Ok(channel)
     }
 }
 

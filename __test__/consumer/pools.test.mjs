@@ -1,0 +1,55 @@
+// The consumer on pools and transactions that are not the plain kind.
+
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { openOutbox, openPool } from '../support/fixture.mjs';
+import { inlets } from '../support/inlets/index.mjs';
+import { until } from '../support/until.mjs';
+import { QUICK_RETRIES, record, recordAndReply, scenario, series } from './scenario.mjs';
+
+const open = async (t) => scenario(t, await inlets[0].open(t));
+
+const POOLS = { 'in pipeline mode': { pipeline: true }, 'with a query time-out': { query_timeout: 60_000 } };
+for (const [kind, options] of Object.entries(POOLS)) {
+  test(`a pool ${kind} claims, handles and enqueues`, async (t) => {
+    const { url, start, send, effects, replies } = await open(t);
+    const { outbox } = openOutbox(t, { pool: openPool(t, { connectionString: url, max: 1, ...options }) });
+    await send(series('a', 3), 'a:1', 'a:4');
+    await start({ handler: recordAndReply }, outbox);
+    await until(() => replies().length === 4, 'the replies');
+    assert.deepEqual([await effects(), replies()], [series('a', 4), series('a', 4)]);
+  });
+}
+
+test('claims that keep failing leave no prepared statements behind', async (t) => {
+  const { url, sql, start, send, untilEffects } = await open(t);
+  const pool = openPool(t, { connectionString: url, max: 1 });
+  await sql(`CREATE SEQUENCE claims;
+    ALTER TABLE outbox_inbox ADD CHECK (nextval('claims') NOT BETWEEN 2 AND 4)`);
+  await send('a:1', 'a:2');
+  await start(QUICK_RETRIES, openOutbox(t, { pool }).outbox);
+  await untilEffects(2);
+  assert.equal((await pool.query('SELECT FROM pg_prepared_statements')).rowCount, 1);
+});
+
+test('a transaction option that opens none is reported as the mistake that it is', async (t) => {
+  const { pool, start, send, effects } = await open(t);
+  await send('a:1');
+  const consumer = await start({ transaction: (work) => work(pool) });
+  assert.equal((await until(() => consumer.health().reason, 'a reason')).code, 'INVALID_OPTION');
+  assert.deepEqual(await effects(), []);
+});
+
+test("a copy of a handler's context has its signal", async (t) => {
+  const { start, send, untilEffects } = await open(t);
+  let copy;
+  await send('a:1');
+  await start({
+    handler(message, context) {
+      copy = { ...context };
+      return record(message, copy);
+    },
+  });
+  await untilEffects(1);
+  assert(copy.signal instanceof AbortSignal);
+});

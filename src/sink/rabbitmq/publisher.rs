@@ -1,0 +1,49 @@
+//! One connection that publishes, and its channels that have no wave on them.
+
+use std::sync::atomic::AtomicUsize;
+
+use lapin::Channel;
+use lapin::options::ConfirmSelectOptions;
+use lapin::types::ShortString;
+use parking_lot::Mutex;
+
+use super::gather::Gatherer;
+use super::message::Message;
+use super::wave::{self, Fate};
+use crate::amqp::Link;
+
+pub struct Publisher {
+    pub link: Link,
+    idle: Mutex<Vec<Channel>>,
+    pub gatherer: Gatherer,
+    /// The largest body that the broker has taken. It does not tell clients its limit.
+    pub proven_bytes: AtomicUsize,
+}
+
+impl Publisher {
+    pub fn new(link: Link) -> Self {
+        Self { link, idle: Mutex::default(), gatherer: Gatherer::default(), proven_bytes: AtomicUsize::new(1024) }
+    }
+
+    pub async fn send_wave(&self, exchange: &ShortString, messages: Vec<Message>) -> Vec<Fate> {
+        match self.channel().await {
+            Ok(channel) => {
+                let fates = wave::send(&self.link, &channel, exchange, messages).await;
+                self.idle.lock().push(channel);
+                fates
+            }
+            Err(error) => vec![Fate::Unknown(error); messages.len()],
+        }
+    }
+
+    async fn channel(&self) -> lapin::Result<Channel> {
+        while let Some(channel) = self.idle.lock().pop() {
+            if channel.status().connected() {
+                return Ok(channel);
+            }
+        }
+        let channel = self.link.channel().await?;
+        self.link.call(channel.confirm_select(ConfirmSelectOptions::default())).await?;
+        Ok(channel)
+    }
+}
