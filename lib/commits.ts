@@ -3,8 +3,8 @@
 
 import type { Table } from './table';
 
-/** `scheduled` says that the commit also set a time at which something is due. */
-type Listener = (scheduled: boolean) => void;
+/** `scheduled` says that a time was set at which something is due. `commits` is 0 for another guess at the same ones. */
+type Listener = (scheduled: boolean, commits: number) => void;
 
 const listeners = new Map<Listener, Table>();
 
@@ -14,6 +14,6 @@ export function onCommit(table: Table, listener: Listener): () => void {
   return () => listeners.delete(listener);
 }
 
-export function announceCommit(table: Table, scheduled: boolean): void {
-  for (const [listener, watched] of listeners) if (watched.mayBe(table)) listener(scheduled);
+export function announceCommit(table: Table, scheduled: boolean, commits = 1): void {
+  for (const [listener, watched] of listeners) if (watched.mayBe(table)) listener(scheduled, commits);
 }

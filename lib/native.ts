@@ -16,7 +16,7 @@ export interface NativeRelay {
   start(intervalMs: number, done: Done): void;
   stop(timeoutMs: number, done: Done): void;
   drain(done: Done): void;
-  wake(scheduled: boolean): void;
+  wake(scheduled: boolean, commits: number): void;
   health(): string;
   answer(results: string): void;
 }

@@ -90,7 +90,7 @@ export class Relay extends EventEmitter<{ warning: [warning: OutboxError] }> {
    * @internal
    */
   startForOwner({ intervalMs = this.#source === 'wal' ? 1000 : 100 }: StartOptions): Promise<void> {
-    const subscribe = () => onCommit(this.#owner.table, (setTimers) => this.native.wake(setTimers));
+    const subscribe = () => onCommit(this.#owner.table, (setTimers, commits) => this.native.wake(setTimers, commits));
     return this.#lifecycle.start(subscribe, () => request((done) => this.native.start(intervalMs, done)));
   }
 

@@ -58,8 +58,7 @@ export class PoolTransaction {
 
     try {
       if (!first || this.severed) await step('BEGIN');
-      const rows =
-        first && (await statementsOf(client).insert(client, first.text, first.values, true).catch(explained));
+      const rows = first && (await statementsOf(client).beginWith(client, first.text, first.values).catch(explained));
       const result = await work({ client: lent, enqueue: enqueue as Enqueue }, rows ?? 0);
       open = false;
       // A script can end the transaction without beginning with the word.

@@ -2,6 +2,7 @@
 
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
+import pg from 'pg';
 import { openOutbox, openPool } from '../support/fixture.mjs';
 import { inlets } from '../support/inlets/index.mjs';
 import { until } from '../support/until.mjs';
@@ -9,7 +10,21 @@ import { QUICK_RETRIES, record, recordAndReply, scenario, series } from './scena
 
 const open = async (t) => scenario(t, await inlets[0].open(t));
 
-const POOLS = { 'in pipeline mode': { pipeline: true }, 'with a query time-out': { query_timeout: 60_000 } };
+/** As tracers do, it makes a plain query of whatever it is given, and expects a promise. */
+class Traced extends pg.Client {
+  query(config, ...rest) {
+    const plain = typeof config === 'string' ? config : { ...config, name: undefined };
+    return typeof rest.at(-1) === 'function'
+      ? super.query(plain, ...rest)
+      : super.query(plain, ...rest).finally(() => {});
+  }
+}
+
+const POOLS = {
+  'in pipeline mode': { pipeline: true },
+  'with a query time-out': { query_timeout: 60_000 },
+  'whose queries are wrapped': { Client: Traced },
+};
 for (const [kind, options] of Object.entries(POOLS)) {
   test(`a pool ${kind} claims, handles and enqueues`, async (t) => {
     const { url, start, send, effects, replies } = await open(t);

@@ -98,6 +98,21 @@ test('an old snapshot does not make each poll step over all that was delivered s
   assert(median < stepping / 5, `${median} pages a poll, against ${stepping}`);
 });
 
+test('a relay that starts under an old snapshot steps over the delivered rows once, not at each poll', async (t) => {
+  const { sql, fill, begin, start, pagesFor } = await measured(t);
+  await fill(20_000);
+  await (await begin('ISOLATION LEVEL REPEATABLE READ')).query('SELECT FROM outbox LIMIT 1');
+  await sql('UPDATE outbox SET processed_at = now()');
+  const polls = async () =>
+    Number((await sql("SELECT sum(calls) FROM pg_stat_statements WHERE query LIKE 'WITH head AS%'"))[0].sum);
+  const first = await pagesFor(async () => {
+    await start({ sink: scriptedSink().sink }, { intervalMs: 5 });
+    await until(async () => (await polls()) >= 3, 'the first polls');
+  });
+  const later = await pagesFor(() => until(async () => (await polls()) >= 10, 'more polls'));
+  assert(later < first / 2, `${later} pages for ten polls, after ${first} for the first three`);
+});
+
 test('a purge under load goes in small batches, scans nothing, blocks no writer and takes no pending event', async (t) => {
   const { outbox, fill, start, sql, sessions, commit } = await measured(t);
   const expired = 50_000;

@@ -10,8 +10,7 @@ import { until } from '../support/until.mjs';
 async function runningRelay(t, script) {
   const context = await scenario(t);
   const { sink, delivered, deliveries } = scriptedSink(script);
-  // One connection, since each new one makes the relay forget its floor.
-  await context.start({ sink, maxConnections: 1 }, { intervalMs: 20 });
+  await context.start({ sink }, { intervalMs: 20 });
   return {
     ...context,
     /** Delivers enough, in enough passes, for the floor to rise as far as it may. */

@@ -77,6 +77,30 @@ await onEachVersion({}, (server) => {
     assert.deepEqual(delivered, series('a', 11));
   });
 
+  test('a relay without backfill does not quietly go on from one that was interrupted', async (t) => {
+    const table = await streamedTable(t, server);
+    await table.write('a:1');
+    const { sink, calls } = scriptedSink(never);
+    const relay = await table.start(sink, BACKFILL);
+    await until(() => calls.length > 0);
+    await relay.stop({ timeoutMs: 0 }).then(table.released);
+    outboxError('SLOT_LOST', /backfill/)(await complaintOf(table, sink));
+  });
+
+  test('tables that share a publication each remember their backfill', async (t) => {
+    const { sql, start, write } = await streamedTable(t, server, { source: { backfill: true, publication: 'both' } });
+    await write('a:1');
+    await sql('CREATE TABLE others AS TABLE events; CREATE PUBLICATION "both" FOR TABLE events, others');
+    const held = gate(t);
+    const { sink, calls } = scriptedSink(() => held.opened);
+    const relays = [await start(sink), await start(sink, { source: { table: 'others' } })];
+    await until(() => calls.length === 2);
+    held.open();
+    for (const relay of relays) await relay.drain().then(() => relay.stop());
+    for (const relay of relays) await relay.drain();
+    assert.equal(calls.length, 2);
+  });
+
   test('a backfill holds no transaction open while the sink is slow, and takes rows of any size', async (t) => {
     const { sql, start } = await streamedTable(t, server, BACKFILL);
     await sql(`INSERT INTO events

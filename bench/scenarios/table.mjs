@@ -90,7 +90,9 @@ async function fillAndDrain(trial, settings) {
  * @param {Settings} settings
  */
 async function thenLatency(draining, trial, settings) {
-  const { figures, notes } = await draining;
+  const { figures, notes = [] } = await draining;
+  // Otherwise the backlog's events would be taken for the new ones.
+  if (notes.length > 0 || trial.destination.sink.type !== 'rabbitmq') return { figures, notes };
   return { figures: { ...figures, ...(await timeLatency(trial, CONTENDER, settings)).figures }, notes };
 }
 

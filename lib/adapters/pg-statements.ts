@@ -2,8 +2,8 @@
 // with a backend of its own: behind a pooler, the next transaction may run where the statement does not exist.
 
 import { randomBytes } from 'node:crypto';
+import type { QueryResult } from 'pg';
 import type { PgClient } from './pg';
-import { Insert, type Inserted, type Named } from './pg-insert';
 
 /** An app with a schema for each tenant must not fill its backends' memory. */
 const MAX_STATEMENTS = 32;
@@ -11,41 +11,57 @@ const MAX_STATEMENTS = 32;
 class Statements {
   /** A pooler makes up the process id that it gives at login. Unknown until a first INSERT has returned the real one. */
   private direct: boolean | undefined;
-  private readonly statements = new Map<string, Named>();
+  private readonly names = new Map<string, string>();
 
   constructor(client: PgClient) {
     client.connection?.on('commandComplete', ({ text }: { text?: string }) => {
-      if (text === 'DISCARD ALL' || text?.startsWith('DEALLOCATE')) this.statements.clear();
+      if (text === 'DISCARD ALL' || text?.startsWith('DEALLOCATE')) this.names.clear();
     });
   }
 
-  /** Runs an INSERT that returns nothing, after BEGIN if it `begins`. Resolves to how many rows it wrote. */
-  async insert(client: PgClient, text: string, values: string[], begins = false): Promise<number> {
-    // pg-native, and pg in its pipeline mode, take no queries of our own making.
-    if (!client.connection || client.pipeline) {
-      if (begins) await client.query('BEGIN');
-      return (await client.query(text, values)).rowCount ?? 0;
+  /** Runs an INSERT of one row that returns nothing. */
+  async insert(client: PgClient, text: string, values: string[]): Promise<void> {
+    if (this.direct !== undefined) {
+      await client.query({ name: this.nameOf(text), text, values });
+      return;
     }
-    const sql = this.direct === undefined ? `${text} RETURNING pg_backend_pid()` : text;
-    const { rows, returned } = await new Promise<Inserted>((resolve, reject) => {
-      const done = (error: Error | null, result?: Inserted) => (result ? resolve(result) : reject(error));
-      // Whatever wraps `query` may answer in pg's place, and does so through a callback that is the last argument.
-      Reflect.apply(client.query, client, [new Insert(sql, values, this.statementOf(text), begins), done]);
-    });
-    if (returned) this.direct = Number(returned) === client.processID;
-    return rows;
+    const { rows } = await client.query({ text: `${text} RETURNING pg_backend_pid()`, values, rowMode: 'array' });
+    this.direct = Number(rows[0]?.[0]) === client.processID;
   }
 
-  private statementOf(text: string): Named {
-    if (this.direct && !this.statements.has(text) && this.statements.size < MAX_STATEMENTS) {
-      this.statements.set(text, { name: `outbox_${randomBytes(8).toString('hex')}`, prepared: false });
+  /**
+   * Runs BEGIN and an INSERT in one round trip, and resolves to how many rows that wrote. It is one script, which a
+   * wrapper around `query` cannot take apart: tracers turn a query object of our own into a plain one.
+   */
+  async beginWith(client: PgClient, text: string, values: string[]): Promise<number> {
+    const literals = values.map((value) => `E'${value.replace(/['\\]/g, '$&$&')}'`);
+    const known = this.names.has(text);
+    const name = this.nameOf(text);
+    if (name && !known) {
+      await client.query(`PREPARE ${name} AS ${text}`).catch((error) => {
+        this.names.delete(text);
+        throw error;
+      });
     }
-    return this.statements.get(text) ?? { name: '', prepared: false };
+    const insert = name
+      ? `EXECUTE ${name} (${literals})`
+      : `${text.replace(/"[^"]*"|\$(\d)/g, (quoted, place) => literals[place - 1] ?? quoted)} RETURNING pg_backend_pid()`;
+    const [, { rows, rowCount }] = (await client.query(`BEGIN; ${insert}`)) as unknown as [unknown, QueryResult];
+    if (rows[0]) this.direct = Number(Object.values(rows[0])[0]) === client.processID;
+    return rowCount ?? 0;
+  }
+
+  private nameOf(text: string): string | undefined {
+    if (this.direct && !this.names.has(text) && this.names.size < MAX_STATEMENTS) {
+      this.names.set(text, `outbox_${randomBytes(8).toString('hex')}`);
+    }
+    return this.names.get(text);
   }
 }
 
 const all = new WeakMap<object, Statements>();
 
+/** A client without pg's own connection, such as pg-native's, has no process id, and so prepares nothing. */
 export function statementsOf(client: PgClient): Statements {
   const key = client.connection ?? client;
   const statements = all.get(key) ?? new Statements(client);

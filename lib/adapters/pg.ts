@@ -8,7 +8,6 @@ export type PgClient = Pick<ClientBase, 'query'> & {
   connection: EventEmitter;
   processID?: number;
   readyForQuery?: boolean;
-  pipeline?: boolean;
   getTransactionStatus?(): string | null;
 };
 

@@ -23,7 +23,7 @@ export interface Adapter extends TransactionAdapter {
   /** For a library that lets a handle write on after its rollback: makes sure that it cannot. */
   revoke?(): void;
   /** A faster `query` for an INSERT of one row that returns nothing. */
-  insert?(sql: string, values: string[]): Promise<unknown>;
+  insert?(sql: string, values: string[]): Promise<void>;
 }
 
 /** For an adapter that hands over to the one for the layer below it. */

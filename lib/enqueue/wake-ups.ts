@@ -11,6 +11,7 @@ const SERIES_MS = GAPS_MS.reduce((sum, gap) => sum + gap);
 
 /** One for each table, however many transactions are open. */
 class Series {
+  private unannounced = 0;
   private turns = 0;
   private step = 0;
   private timer: NodeJS.Timeout | undefined;
@@ -19,6 +20,7 @@ class Series {
   constructor(private readonly table: Table) {}
 
   restart(scheduled: boolean): void {
+    this.unannounced += 1;
     if (scheduled) this.scheduledUntil = performance.now() + SERIES_MS;
     // The turn in which the enqueue was answered does not count.
     if (this.turns === 0) setImmediate(this.awaitTurn).unref();
@@ -50,7 +52,8 @@ class Series {
   };
 
   private wake(): void {
-    announceCommit(this.table, performance.now() < this.scheduledUntil);
+    announceCommit(this.table, performance.now() < this.scheduledUntil, this.unannounced);
+    this.unannounced = 0;
   }
 }
 

@@ -60,6 +60,7 @@ pub async fn drop_slot(database: &Database, request: DropSlot) -> Result<bool> {
     })?;
     let records = "SELECT pubname::text, obj_description(oid, 'pg_publication') AS comment FROM pg_publication
                    WHERE pg_has_role(pubowner, 'USAGE') AND strpos(obj_description(oid, 'pg_publication'), $1) > 0";
+    connection.script(record::LOCK).await?;
     for publication in connection.query(records, &[&name]).await? {
         connection.script(&verbatim(&record::rewrite(publication.get(0), publication.get(1), &name, None))).await?;
     }

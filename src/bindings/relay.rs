@@ -44,8 +44,8 @@ impl Relay {
     }
 
     #[napi(catch_unwind)]
-    pub fn wake(&self, set_timers: bool) {
-        self.0.wake(set_timers);
+    pub fn wake(&self, set_timers: bool, commits: u32) {
+        self.0.wake(relay::Ring { commits, set_timers });
     }
 
     #[napi(catch_unwind)]

@@ -11,6 +11,7 @@ use tokio::time::timeout;
 use super::context::Context;
 use crate::backoff::Backoff;
 use crate::inbox::{self, Origin};
+use crate::relay::Ring;
 
 /// How soon to ask again when our own relay has not settled a pass meanwhile.
 const PATIENCE: Backoff = Backoff::from_millis(10, 500);
@@ -68,7 +69,7 @@ pub async fn keep_flushing(context: Arc<Context>) {
             }
         }
         // The events of a duplicate or of a session were committed elsewhere, and woke nobody here.
-        if !unfinished.is_empty() && !relay.wake(false) {
+        if !unfinished.is_empty() && !relay.wake(Ring::COMMIT) {
             (context.host.start_relay)();
         }
     }

@@ -13,6 +13,7 @@ use super::context::Context;
 use super::handling::{Fate, History, handle};
 use crate::inbox::letters::{self, LEASE, Letter};
 use crate::inbox::{self, crashes};
+use crate::relay::Ring;
 
 const CHORE_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -55,7 +56,7 @@ async fn see_through(context: Arc<Context>, letter: Letter, lease: Running) -> O
         Fate::Keep(keep) => Some(keep),
         Fate::Done { outgoing, .. } => {
             // No broker waits for an acknowledgement. If we crash now, the next start finds the events.
-            if outgoing.is_some() && !context.host.relay.wake(false) {
+            if outgoing.is_some() && !context.host.relay.wake(Ring::LOOK) {
                 (context.host.start_relay)();
             }
             None

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::Ring;
 use super::pace::Pace;
 use super::pass::Report;
 use crate::backoff::{Backoff, OUTAGE};
@@ -112,9 +113,8 @@ impl Agenda {
             .fold(Lanes::NONE, |all, queue| all | queue.later)
     }
 
-    /// This many transactions of this process have committed events.
-    pub fn woken(&mut self, commits: u32, set_timers: bool, now: Instant) {
-        if self.interval.is_some() && commits > 0 {
+    pub fn woken(&mut self, Ring { commits, set_timers }: Ring, now: Instant) {
+        if self.interval.is_some() {
             self.ready.now = Lanes::ALL;
             self.pace.woken(commits, now);
             self.survey_at = self.survey_at.map(|at| if set_timers { now } else { at });
@@ -254,7 +254,7 @@ mod tests {
                 match (step, running.first().copied()) {
                     (0, _) => {
                         pending |= Lanes(a);
-                        agenda.woken(1, false, now);
+                        agenda.woken(Ring::COMMIT, now);
                     }
                     (2 | 3, Some(lanes)) => {
                         let more = if step == 2 { lanes & Lanes(a) } else { Lanes::NONE };

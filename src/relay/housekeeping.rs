@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
+use super::Ring;
 use super::run::Run;
 use crate::error::{Code, Result};
 use crate::postgres::Profile;
@@ -39,7 +40,7 @@ pub async fn sweep(run: &Run) -> Result<()> {
     let floors = run.scanner.lock().await.floors();
     if upkeep::sweep(&run.database, floors).await? {
         run.scanner.lock().await.forget_floor();
-        run.alarm.ring(false);
+        run.alarm.ring(Ring::LOOK);
     }
     Ok(())
 }

@@ -3,6 +3,7 @@
 //! The decisions are pure code (`agenda`, `pace`, `order`, `verdict`); `poller`, `pass` and `dispatch` carry them out.
 
 mod agenda;
+mod alarm;
 mod dispatch;
 mod housekeeping;
 mod order;
@@ -25,6 +26,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+pub use self::alarm::Ring;
 use self::poller::Poller;
 use self::run::Run;
 use crate::admin;
@@ -115,8 +117,8 @@ impl Relay {
     }
 
     /// Returns whether there was a started relay to wake.
-    pub fn wake(&self, set_timers: bool) -> bool {
-        self.run.lock().as_ref().inspect(|run| run.alarm.ring(set_timers));
+    pub fn wake(&self, ring: Ring) -> bool {
+        self.run.lock().as_ref().inspect(|run| run.alarm.ring(ring));
         self.is_started()
     }
 

@@ -107,9 +107,10 @@ impl Poller {
     async fn step(&mut self) -> (Instant, Result<()>) {
         let (run, now) = (self.run.clone(), Instant::now());
         let (woken, news) = (run.alarm.bell.notified(), run.stragglers.news.notified());
-        if self.until.is_none() {
-            let (commits, set_timers) = run.alarm.take();
-            self.agenda.woken(commits, set_timers, now);
+        if self.until.is_none()
+            && let Some(ring) = run.alarm.take()
+        {
+            self.agenda.woken(ring, now);
         }
         self.agenda.receipts_in(run.stragglers.lanes_with_receipts());
         if let Some(error) = run.stragglers.take_failure() {

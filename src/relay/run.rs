@@ -1,15 +1,14 @@
 //! What a relay has open between a start and a stop, or for the length of a drain.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
-use tokio::sync::{Mutex, Notify, watch};
+use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::alarm::Alarm;
 use super::dispatch::Dispatcher;
 use super::refusals::Refusals;
 use super::stragglers::Stragglers;
@@ -26,27 +25,6 @@ use crate::supervise::Supervisor;
 const LAST_PASS: Duration = Duration::from_secs(2);
 /// Kept back from the time-out, for writing down what was confirmed.
 const SETTLING: Duration = Duration::from_millis(500);
-
-/// Rung by commits in this process. Rings that come before the poller looks are counted, not queued.
-#[derive(Default)]
-pub struct Alarm {
-    commits: AtomicU32,
-    set_timers: AtomicBool,
-    pub bell: Notify,
-}
-
-impl Alarm {
-    pub fn ring(&self, set_timers: bool) {
-        self.set_timers.fetch_or(set_timers, Relaxed);
-        if self.commits.fetch_add(1, Relaxed) == 0 {
-            self.bell.notify_one();
-        }
-    }
-
-    pub fn take(&self) -> (u32, bool) {
-        (self.commits.swap(0, Relaxed), self.set_timers.swap(false, Relaxed))
-    }
-}
 
 pub struct Run {
     pub database: Database,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
+use super::Ring;
 use super::run::Run;
 use crate::backoff::Backoff;
 use crate::error::{Code, Error};
@@ -32,8 +33,8 @@ pub async fn keep_listening(run: Arc<Run>) {
                 failures = 0;
                 run.monitor.update_wal(|wal| wal.streaming = true);
                 // For what committed before the slot.
-                run.alarm.ring(false);
-                listener.listen(&run.database, || run.alarm.ring(false)).await
+                run.alarm.ring(Ring::LOOK);
+                listener.listen(&run.database, || run.alarm.ring(Ring::COMMIT)).await
             }
             Err(error) => error,
         };
@@ -47,6 +48,6 @@ pub async fn keep_listening(run: Arc<Run>) {
 async fn poll<T>(run: &Run) -> T {
     loop {
         sleep(POLL_INTERVAL).await;
-        run.alarm.ring(false);
+        run.alarm.ring(Ring::LOOK);
     }
 }

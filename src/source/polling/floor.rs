@@ -40,7 +40,7 @@ impl Floor {
         self.lanes == [i64::MIN; LANES]
     }
 
-    /// A committed row has this number.
+    /// This number has been drawn.
     pub fn saw(&mut self, seq: i64) {
         self.highest_seen = self.highest_seen.max(seq);
     }

@@ -10,5 +10,5 @@ SELECT
     SELECT lane FROM head WHERE CASE WHEN seq <= $3 AND NOT paused THEN pg_try_advisory_xact_lock({lock} + lane) END LIMIT $4
   )::text, true)::int4[],
   paused, retention = interval '0', pg_backend_pid(),
-  concat(pg_postmaster_start_time(), pg_relation_filenode({regclass}))
+  concat(pg_postmaster_start_time(), pg_relation_filenode({regclass})), now()
 FROM {meta}

@@ -15,13 +15,16 @@
 //! index that passes read, and are delivered from their line when its head is due.
 
 mod claim;
+mod continuity;
 mod floor;
 mod lanes;
 pub mod requeue;
+mod scanner;
 mod settle;
 mod shares;
 pub mod upkeep;
 
-pub use claim::{Claim, Demand, Scanner};
+pub use claim::{Claim, Demand};
 pub use lanes::Lanes;
+pub use scanner::Scanner;
 pub use settle::{LEASE, rehearse, renew_leases, revive, settle};

@@ -6,6 +6,7 @@
 //! makes the copy last instead: to it, only a missing slot can say so.
 
 use super::facts::Facts;
+use super::record::Stage;
 use super::{Layout, Replication, Streamed};
 use crate::error::Result;
 use crate::event::Event;
@@ -28,7 +29,7 @@ impl Backfill {
     /// Makes the slot, and leaves the connection in its snapshot.
     pub async fn prepare(facts: &Facts, connection: &mut Replication) -> Result<()> {
         if facts.held.is_none() {
-            facts.record(connection, false).await?;
+            facts.record(connection, Stage::Backfilling).await?;
         }
         connection.execute("BEGIN READ ONLY ISOLATION LEVEL REPEATABLE READ").await?;
         let temporary = identifier(&facts.backfill_slot);
@@ -77,7 +78,7 @@ impl Backfill {
     pub async fn end(self, facts: &Facts, connection: &mut Replication) -> Result<()> {
         connection.execute("CLOSE backfill; RESET idle_session_timeout; RESET tcp_user_timeout").await?;
         if facts.can_record() {
-            facts.record(connection, true).await?
+            facts.record(connection, Stage::Backfilled).await?
         } else {
             keep_slot(facts, connection).await?
         }

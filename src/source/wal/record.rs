@@ -3,20 +3,37 @@
 
 use crate::postgres::{identifier, literal};
 
-const BACKFILLED: &str = " backfilled";
+/// Tables may share a publication, so whoever rewrites a comment takes this first, and only then reads it.
+pub const LOCK: &str = "SELECT pg_advisory_xact_lock(hashtext('pg-outbox-relay: comments'))";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    Streaming,
+    /// The slot was made for a backfill that has not ended.
+    Backfilling,
+    Backfilled,
+}
+
+impl Stage {
+    fn suffix(self) -> &'static str {
+        match self {
+            Self::Streaming => "",
+            Self::Backfilling => " backfilling",
+            Self::Backfilled => " backfilled",
+        }
+    }
+}
 
 pub struct Record {
     pub membership: u32,
-    pub backfilled: bool,
+    pub stage: Stage,
 }
 
 impl Record {
     pub fn find(comment: &str, slot: &str) -> Option<Self> {
         let rest = comment.lines().find_map(|line| line.strip_prefix(&opening(slot)))?;
-        Some(Self {
-            membership: rest.trim_end_matches(BACKFILLED).parse().ok()?,
-            backfilled: rest.ends_with(BACKFILLED),
-        })
+        let read = |stage: Stage| Some(Self { membership: rest.strip_suffix(stage.suffix())?.parse().ok()?, stage });
+        [Stage::Streaming, Stage::Backfilling, Stage::Backfilled].into_iter().find_map(read)
     }
 }
 
@@ -26,9 +43,7 @@ fn opening(slot: &str) -> String {
 
 /// The statement that replaces the slot's line, or removes it, and keeps the comment's other lines.
 pub fn rewrite(publication: &str, comment: &str, slot: &str, record: Option<Record>) -> String {
-    let own = record.map(|Record { membership, backfilled }| {
-        format!("{}{membership}{}", opening(slot), if backfilled { BACKFILLED } else { "" })
-    });
+    let own = record.map(|Record { membership, stage }| format!("{}{membership}{}", opening(slot), stage.suffix()));
     let lines: Vec<&str> =
         comment.lines().filter(|line| !line.starts_with(&opening(slot))).chain(own.as_deref()).collect();
     format!("COMMENT ON PUBLICATION {} IS {}", identifier(publication), literal(&lines.join("\n")))

@@ -5,10 +5,10 @@
 
 use super::backfill::Backfill;
 use super::facts::{Facts, Held, inspect, look};
-use super::record::{self, Record};
+use super::record::{self, Record, Stage};
 use super::{Replication, Streamed};
 use crate::error::{Code, Error, Result};
-use crate::postgres::{Connection, Database, Lock, Profile, identifier, verbatim};
+use crate::postgres::{Connection, Database, Lock, Profile, identifier, literal, verbatim};
 
 /// What a relay remembers from one connection to the next.
 #[derive(Clone, Copy, Default)]
@@ -40,7 +40,7 @@ pub async fn open(database: &Database, source: &Streamed, memory: Memory) -> Res
     }
     let mut connection = Replication::connect(database.server()).await?;
 
-    let loss = facts.loss(memory);
+    let loss = facts.loss(memory, source.backfill);
     match (&loss, &facts.held) {
         (Some(loss), _) if !source.backfill => return Err(loss.clone()),
         (Some(_), Some(_)) => connection.execute(&format!("DROP_REPLICATION_SLOT {}", identifier(&facts.slot))).await?,
@@ -52,8 +52,8 @@ pub async fn open(database: &Database, source: &Streamed, memory: Memory) -> Res
     facts = inspect(&guard, &source.slot, &source.publication).await?;
     facts.check_publication()?;
 
-    let backfill = source.backfill
-        && (facts.held.is_none() || (facts.can_record() && !facts.recorded().is_some_and(|record| record.backfilled)));
+    let backfill =
+        source.backfill && (facts.held.is_none() || (facts.can_record() && facts.stage() != Some(Stage::Backfilled)));
     let mut notice = loss.map(|loss| Error::new(Code::BackfillStarted, loss.what));
     if backfill {
         Backfill::prepare(&facts, &mut connection).await?;
@@ -67,7 +67,7 @@ pub async fn open(database: &Database, source: &Streamed, memory: Memory) -> Res
             notice = Some(Error::new(Code::WalUnavailable, what));
         }
         if facts.held.is_none() || facts.recorded().is_none() {
-            facts.record(&mut connection, false).await?;
+            facts.record(&mut connection, Stage::Streaming).await?;
         }
         connection.start(&facts.slot, &facts.publication).await?;
     }
@@ -76,7 +76,7 @@ pub async fn open(database: &Database, source: &Streamed, memory: Memory) -> Res
 }
 
 impl Facts {
-    fn loss(&self, memory: Memory) -> Option<Error> {
+    fn loss(&self, memory: Memory, backfills: bool) -> Option<Error> {
         let slot = &self.slot;
         let what = match (&self.held, &self.published) {
             (Some(Held { invalid: true, .. }), _) => {
@@ -97,6 +97,9 @@ impl Facts {
                     "The table has been out of the publication {} for a time, and the slot {slot} lacks its rows of then",
                     self.publication
                 )
+            }
+            (Some(_), Some(_)) if !backfills && self.stage() == Some(Stage::Backfilling) => {
+                format!("The slot {slot} was made for a backfill, which has not ended")
             }
             (None, published) if self.recorded().is_some() || (memory.membership.is_some() && published.is_none()) => {
                 format!("The slot {slot} is gone, and with it what it had not sent")
@@ -130,9 +133,19 @@ impl Facts {
         Record::find(&self.published.as_ref()?.comment, &self.slot)
     }
 
-    pub(super) async fn record(&self, connection: &mut Replication, backfilled: bool) -> Result<()> {
+    fn stage(&self) -> Option<Stage> {
+        self.recorded().map(|record| record.stage)
+    }
+
+    pub(super) async fn record(&self, connection: &mut Replication, stage: Stage) -> Result<()> {
         let Some(published) = self.published.as_ref().filter(|published| published.owned) else { return Ok(()) };
-        let record = Record { membership: published.membership, backfilled };
-        connection.execute(&record::rewrite(&self.publication, &published.comment, &self.slot, Some(record))).await
+        connection.execute(&format!("BEGIN ISOLATION LEVEL READ COMMITTED; {}", record::LOCK)).await?;
+        let (name, mut comment) = (literal(&self.publication), String::new());
+        let read = format!("SELECT obj_description(oid, 'pg_publication') FROM pg_publication WHERE pubname = {name}");
+        connection.query(&read, Replication::SILENCE, |row| comment.extend(row[0])).await?;
+        let record = Record { membership: published.membership, stage };
+        connection
+            .execute(&format!("{}; COMMIT", record::rewrite(&self.publication, &comment, &self.slot, Some(record))))
+            .await
     }
 }
