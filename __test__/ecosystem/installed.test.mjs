@@ -139,7 +139,7 @@ describe('the installed package', { concurrency: 2 }, () => {
 
   test('says which licences its binary carries', async () => {
     const text = await readFile(join(app, PACKAGE, 'THIRD-PARTY-LICENSES.md'), 'utf8');
-    for (const name of ['librdkafka', 'OpenSSL', 'zlib', 'zstd', 'mimalloc', 'tokio', 'lapin']) {
+    for (const name of ['librdkafka', 'OpenSSL', 'zlib', 'zstd', 'mimalloc', 'tokio', 'amq-protocol']) {
       assert.match(text, new RegExp(`^### (.*, )?${name}(,|$)`, 'm'));
     }
   });

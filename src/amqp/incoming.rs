@@ -1,7 +1,7 @@
 //! An AMQP message from any producer, as an event.
 
-use lapin::BasicProperties;
-use lapin::types::{AMQPValue, ShortString};
+use amq_protocol::protocol::BasicProperties;
+use amq_protocol::types::{AMQPValue, ShortString};
 use serde_json::{Value, json};
 
 use crate::clock::now_ms;

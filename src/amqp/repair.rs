@@ -1,6 +1,6 @@
-//! AMQP's short strings are bytes, and some producers put binary ids in them. lapin takes them for UTF-8, and drops
-//! the connection over one that is not; the broker would then hand it the same message for ever. So before lapin
-//! sees a frame, such strings are rewritten in hexadecimal.
+//! AMQP's short strings are bytes, and some producers put binary ids in them. The codec takes them for UTF-8, and one
+//! that is not would end the connection; the broker would then hand out the same message for ever. So before a frame
+//! is parsed, such strings are rewritten in hexadecimal.
 
 use bytes::Bytes;
 

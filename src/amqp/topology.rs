@@ -1,11 +1,10 @@
 //! What exists is used as it is, whatever its type and arguments. Only what is missing is declared.
 
-use lapin::ExchangeKind;
-use lapin::options::{ExchangeDeclareOptions, QueueDeclareOptions};
-use lapin::types::{AMQPValue, FieldTable, ShortString};
+use amq_protocol::protocol::{AMQPClass, exchange, queue};
+use amq_protocol::types::{AMQPValue, FieldTable, ShortString};
 use serde::Deserialize;
 
-use super::{Link, NOT_FOUND, reply};
+use super::{Failure, Link};
 
 #[derive(Clone, Deserialize)]
 pub struct Queue {
@@ -27,35 +26,48 @@ pub fn short(name: &str) -> ShortString {
 }
 
 impl Link {
-    pub async fn has_exchange(&self, name: &ShortString) -> lapin::Result<bool> {
+    pub async fn has_exchange(&self, name: &ShortString) -> Result<bool, Failure> {
         if name.as_str().is_empty() {
             return Ok(true);
         }
         match self.declare_exchange(name, true).await {
-            Err(error) if is_missing(&error) => Ok(false),
+            Err(failure) if failure.is_missing() => Ok(false),
             other => other.map(|()| true),
         }
     }
 
-    pub async fn ensure_exchange(&self, name: &ShortString) -> lapin::Result<()> {
+    pub async fn ensure_exchange(&self, name: &ShortString) -> Result<(), Failure> {
         if self.has_exchange(name).await? { Ok(()) } else { self.declare_exchange(name, false).await }
     }
 
-    async fn declare_exchange(&self, name: &ShortString, passive: bool) -> lapin::Result<()> {
-        let (channel, options) =
-            (self.channel().await?, ExchangeDeclareOptions { passive, durable: true, ..Default::default() });
-        self.call(channel.exchange_declare(name.clone(), ExchangeKind::Topic, options, FieldTable::default())).await
+    async fn declare_exchange(&self, name: &ShortString, passive: bool) -> Result<(), Failure> {
+        let declare = exchange::Declare {
+            exchange: name.clone(),
+            kind: short("topic"),
+            passive,
+            durable: true,
+            ..Default::default()
+        };
+        self.channel([AMQPClass::Exchange(exchange::AMQPMethod::Declare(declare))]).await.map(drop)
     }
 
-    pub async fn ensure_queue(&self, queue: &Queue) -> lapin::Result<()> {
+    pub async fn ensure_queue(&self, queue: &Queue) -> Result<(), Failure> {
         let declare = async |passive, arguments| {
-            let options = QueueDeclareOptions { passive, durable: true, ..Default::default() };
-            self.call(self.channel().await?.queue_declare(short(&queue.name), options, arguments)).await.map(drop)
+            let declare =
+                queue::Declare { queue: short(&queue.name), passive, durable: true, arguments, ..Default::default() };
+            self.channel([AMQPClass::Queue(queue::AMQPMethod::Declare(declare))]).await.map(drop)
         };
         match (declare(true, FieldTable::default()).await, &queue.declare) {
-            (Err(error), Some(declaration)) if is_missing(&error) => declare(false, declaration.arguments()).await,
+            (Err(failure), Some(declaration)) if failure.is_missing() => declare(false, declaration.arguments()).await,
             (other, _) => other,
         }
+    }
+
+    pub async fn bind(&self, queue: &Queue, exchange: &str, routing_key: &str) -> Result<(), Failure> {
+        self.ensure_exchange(&short(exchange)).await?;
+        let (queue, exchange, routing_key) = (short(&queue.name), short(exchange), short(routing_key));
+        let bind = queue::Bind { queue, exchange, routing_key, ..Default::default() };
+        self.channel([AMQPClass::Queue(queue::AMQPMethod::Bind(bind))]).await.map(drop)
     }
 }
 
@@ -70,9 +82,4 @@ impl Declaration {
         }
         arguments
     }
-}
-
-/// A queue whose node is down is "not found" as well, but in other words.
-pub fn is_missing(error: &lapin::Error) -> bool {
-    reply(error).is_some_and(|(code, words)| code == NOT_FOUND && words.contains("- no "))
 }

@@ -4,20 +4,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use amq_protocol::protocol::AMQPClass;
+use amq_protocol::protocol::basic::{self, AMQPMethod as Basic};
+use amq_protocol::types::AMQPValue;
 use async_trait::async_trait;
-use futures_util::future::join_all;
-use futures_util::stream::{BoxStream, StreamExt, select_all};
-use lapin::options::{BasicAckOptions, BasicConsumeOptions, BasicQosOptions, QueueBindOptions};
-use lapin::types::{AMQPValue, FieldTable};
-use lapin::{Acker, Channel};
+use futures_util::future::{FutureExt, OptionFuture};
 use parking_lot::Mutex;
 use serde::Deserialize;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::{Ack, Arrival, Delivery, Inlet, Subscription};
-use crate::amqp::{self, ACCESS_REFUSED, Cluster, Format, Link, Node, Queue, incoming, short};
+use crate::amqp::{
+    self, ACCESS_REFUSED, Channel, Cluster, Failure, Format, Link, Node, Queue, Received, Sender, incoming, short,
+};
 use crate::error::{Code, Error, Result};
+use crate::message::Message;
 
 /// A control message costs no memory to hold, and one whose session is still open must not hold up the others.
 const CONTROL_PREFETCH: u16 = 2000;
@@ -46,16 +48,18 @@ pub struct RabbitMq {
     prefetch: u16,
 }
 
-type Received = Option<lapin::Result<(lapin::message::Delivery, bool)>>;
-
 struct Consuming {
     link: Link,
-    channels: Vec<Channel>,
-    deliveries: futures_util::stream::SelectAll<BoxStream<'static, Received>>,
+    messages: Feed,
+    control: Option<Feed>,
     revoked: CancellationToken,
     notice: Option<Error>,
     format: Format,
-    prefetch: u16,
+}
+
+/// A channel that consumes one queue.
+struct Feed {
+    channel: Channel,
     acks: Arc<Acks>,
 }
 
@@ -63,77 +67,49 @@ impl RabbitMq {
     pub fn new(config: Config, prefetch: u16) -> Result<Self> {
         Ok(Self { cluster: Cluster::new(&config.nodes)?, config, prefetch })
     }
-
-    async fn declare(&self, link: &Link) -> lapin::Result<()> {
-        let Config { queue, bindings, .. } = &self.config;
-        link.ensure_queue(queue).await?;
-        for Binding { exchange, routing_key } in bindings {
-            link.ensure_exchange(&short(exchange)).await?;
-            let (channel, options) = (link.channel().await?, QueueBindOptions::default());
-            link.call(channel.queue_bind(
-                short(&queue.name),
-                short(exchange),
-                short(routing_key),
-                options,
-                FieldTable::default(),
-            ))
-            .await?;
-        }
-        Ok(())
-    }
 }
 
-impl Consuming {
-    async fn consume(&mut self, queue: &Queue, prefetch: u16, control: bool) -> lapin::Result<()> {
-        let (link, options) = (&self.link, BasicConsumeOptions::default());
-        let channel = link.channel().await?;
-        link.call(channel.basic_qos(prefetch, BasicQosOptions::default())).await?;
-        let consumer =
-            link.call(channel.basic_consume(short(&queue.name), "".into(), options, FieldTable::default())).await?;
-        // The stream ends when the broker cancels the consumer, as it does when the queue is deleted.
-        let tagged = consumer.map(move |delivery| Some(delivery.map(|delivery| (delivery, control))));
-        self.deliveries.push(tagged.chain(futures_util::stream::iter([None])).boxed());
-        self.channels.push(channel);
-        Ok(())
+impl Feed {
+    async fn open(link: &Link, queue: &Queue, bindings: &[Binding], prefetch_count: u16) -> Result<Self, Failure> {
+        link.ensure_queue(queue).await?;
+        for Binding { exchange, routing_key } in bindings {
+            link.bind(queue, exchange, routing_key).await?;
+        }
+        let qos = Basic::Qos(basic::Qos { prefetch_count, global: false });
+        let consume = Basic::Consume(basic::Consume { queue: short(&queue.name), ..Default::default() });
+        let channel = link.channel([qos, consume].map(AMQPClass::Basic)).await?;
+        let most_waiting = usize::from(prefetch_count).div_ceil(4);
+        let acks = Arc::new(Acks { sender: channel.sender().clone(), waiting: Mutex::default(), most_waiting });
+        Ok(Self { channel, acks })
+    }
+
+    async fn next(&mut self) -> (Result<Received, Failure>, Arc<Acks>) {
+        (self.channel.next().await, self.acks.clone())
     }
 }
 
 #[async_trait]
 impl Inlet for RabbitMq {
     async fn subscribe(&self, revoked: CancellationToken) -> Result<Box<dyn Subscription>> {
-        let link = self.cluster.connect().await?;
-        let name = link.name.clone();
-        let explain = |error: lapin::Error| amqp::explain_setup(&name, &error);
-        self.declare(&link).await.map_err(explain)?;
+        let (link, Config { queue, control_queue, bindings, format, .. }) =
+            (self.cluster.connect().await?, &self.config);
+        let explain = |failure| amqp::explain_setup(&link.name, &failure);
+        let messages = Feed::open(&link, queue, bindings, self.prefetch).await.map_err(explain)?;
 
-        let mut consuming = Consuming {
-            link,
-            channels: vec![],
-            deliveries: select_all([]),
-            revoked,
-            notice: None,
-            format: self.config.format,
-            prefetch: self.prefetch,
-            acks: Arc::default(),
-        };
-        if let Some(queue) = &self.config.control_queue {
-            let control = async {
-                consuming.link.ensure_queue(queue).await?;
-                consuming.consume(queue, CONTROL_PREFETCH, true).await
-            };
-            match control.await {
-                Err(error) if amqp::reply(&error).is_some_and(|(code, _)| code == ACCESS_REFUSED) => {
+        let (mut control, mut notice) = (None, None);
+        if let Some(queue) = control_queue {
+            match Feed::open(&link, queue, &[], CONTROL_PREFETCH).await {
+                Err(Failure::Closed { code: ACCESS_REFUSED, .. }) => {
                     let what = format!(
                         "This consumer cannot serve sessions, since it may not use the queue {:?}. If you have none, set from.sessions: false",
                         queue.name
                     );
-                    consuming.notice = Some(Error::new(Code::SessionsUnserved, what));
+                    notice = Some(Error::new(Code::SessionsUnserved, what));
                 }
-                other => other.map_err(explain)?,
+                other => control = Some(other.map_err(explain)?),
             }
         }
-        consuming.consume(&self.config.queue, self.prefetch, false).await.map_err(explain)?;
-        Ok(Box::new(consuming))
+        Ok(Box::new(Consuming { link, messages, control, revoked, notice, format: *format }))
     }
 }
 
@@ -143,76 +119,68 @@ impl Subscription for Consuming {
         if let Some(notice) = self.notice.take() {
             return Ok(Arrival::Notice(notice));
         }
-        let cancelled = || Error::new(Code::BrokerUnavailable, format!("{} ended the subscription", self.link.name));
-        let received = self.deliveries.next().await.flatten().ok_or_else(cancelled)?;
-        let (delivery, control) = received.map_err(|error| amqp::explain(&self.link.name, &error))?;
-        let count = delivery.properties.headers().as_ref().and_then(|headers| headers.inner().get("x-delivery-count"));
+        let ((received, acks), control) = tokio::select! {
+            next = self.messages.next() => (next, false),
+            Some(next) = OptionFuture::from(self.control.as_mut().map(Feed::next)) => (next, true),
+        };
+        let Received { method, properties, body } =
+            received.map_err(|failure| amqp::explain(&self.link.name, &failure))?;
+        // The broker cancels a consumer when its queue is deleted.
+        let AMQPClass::Basic(Basic::Deliver(deliver)) = method else {
+            return Err(Error::new(Code::BrokerUnavailable, format!("{} ended the subscription", self.link.name)));
+        };
+        let count = properties.headers().as_ref().and_then(|headers| headers.inner().get("x-delivery-count"));
+        let event = self.format.unwrap(incoming::event(deliver.routing_key.as_str(), &properties, body));
         Ok(Arrival::Delivery(Delivery {
             deliveries: count.and_then(AMQPValue::as_long_long_int).map_or(0, |count| count as u32),
-            redelivered: delivery.redelivered,
+            redelivered: deliver.redelivered,
             control,
             revoked: self.revoked.clone(),
-            ack: Box::new(Receipt {
-                acker: delivery.acker,
-                acks: self.acks.clone(),
-                most_waiting: usize::from(self.prefetch).div_ceil(4),
-            }),
-            message: crate::message::Message {
-                event: Arc::new(self.format.unwrap(incoming::event(
-                    delivery.routing_key.as_str(),
-                    &delivery.properties,
-                    delivery.data,
-                ))),
-                position: None,
-            },
+            ack: Box::new(Receipt { tag: deliver.delivery_tag, acks }),
+            message: Message { event: Arc::new(event), position: None },
         }))
     }
 
     async fn close(self: Box<Self>) {
-        let _ = timeout(Duration::from_millis(250), self.acks.send()).await;
+        self.control.iter().chain([&self.messages]).for_each(|feed| feed.acks.send());
         self.link.close().await;
     }
 }
 
-/// Acknowledgements that wait to be sent together. Each write wakes lapin's thread and the broker, and the broker then
-/// sends as many messages together in turn.
-#[derive(Default)]
+/// Acknowledgements that wait to be sent together. Each write wakes the broker, which then sends as many messages
+/// together in turn.
 struct Acks {
-    waiting: Mutex<Vec<Acker>>,
-    sending: tokio::sync::Mutex<()>,
-}
-
-impl Acks {
-    async fn send(&self) {
-        let _turn = self.sending.lock().await;
-        let waiting = std::mem::take(&mut *self.waiting.lock());
-        join_all(waiting.iter().map(|acker| acker.ack(BasicAckOptions::default()))).await;
-    }
-}
-
-struct Receipt {
-    acker: Acker,
-    acks: Arc<Acks>,
+    sender: Sender,
+    waiting: Mutex<Vec<u64>>,
     /// At this many, the broker would soon have no room to send more.
     most_waiting: usize,
 }
 
+impl Acks {
+    fn send(&self) {
+        for delivery_tag in self.waiting.lock().drain(..) {
+            self.sender.send(AMQPClass::Basic(Basic::Ack(basic::Ack { delivery_tag, multiple: false })));
+        }
+    }
+}
+
+struct Receipt {
+    tag: u64,
+    acks: Arc<Acks>,
+}
+
 impl Ack for Receipt {
     fn ack(self: Box<Self>, _new: bool) {
-        let Self { acker, acks, most_waiting } = *self;
-        let mut waiting = acks.waiting.lock();
-        waiting.push(acker);
-        let delay = match waiting.len() {
-            count if count == most_waiting => Duration::ZERO,
-            1 => ACK_DELAY,
-            _ => return,
+        let Self { tag, acks } = *self;
+        let count = {
+            let mut waiting = acks.waiting.lock();
+            waiting.push(tag);
+            waiting.len()
         };
-        drop(waiting);
-        tokio::spawn(async move {
-            if !delay.is_zero() {
-                sleep(delay).await;
-            }
-            acks.send().await;
-        });
+        if count >= acks.most_waiting {
+            acks.send();
+        } else if count == 1 {
+            tokio::spawn(sleep(ACK_DELAY).map(move |()| acks.send()));
+        }
     }
 }

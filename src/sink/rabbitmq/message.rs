@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use lapin::BasicProperties;
-use lapin::types::{AMQPValue, FieldTable, ShortString};
+use amq_protocol::protocol::BasicProperties;
+use amq_protocol::types::{AMQPValue, FieldTable, ShortString};
 
 use crate::error::{Code, Error, Result};
 use crate::event::{Event, HeaderValue};
@@ -51,7 +51,7 @@ fn headers(event: &Event, frame_max: usize) -> Result<FieldTable> {
         table.insert(short("header name", name.clone())?, value);
     }
     // Headers cannot span frames, and the broker answers an oversized frame by closing the connection.
-    if frame_max != 0 && bytes > frame_max {
+    if bytes > frame_max {
         return Err(unsendable(format!("its headers and aggregate do not fit RabbitMQ's frame of {frame_max} bytes")));
     }
     table.insert("aggregate_type".into(), AMQPValue::LongString(event.aggregate_type.as_str().into()));
@@ -60,6 +60,9 @@ fn headers(event: &Event, frame_max: usize) -> Result<FieldTable> {
 }
 
 fn short(field: &str, text: String) -> Result<ShortString> {
+    if text.contains('\0') {
+        return Err(unsendable(format!("its {field} has a NUL in it")));
+    }
     let bytes = text.len();
     ShortString::try_new(text)
         .map_err(|_| unsendable(format!("its {field} is {bytes} bytes long, and AMQP allows 255")))

@@ -12,8 +12,8 @@ mod wave;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use amq_protocol::types::ShortString;
 use async_trait::async_trait;
-use lapin::types::ShortString;
 use parking_lot::Mutex;
 
 pub use self::config::Config;
@@ -112,7 +112,7 @@ impl RabbitMq {
             Fate::Returned => return self.unroutable(event),
             Fate::Unknown(error) => error,
         };
-        Err(match amqp::reply(error) {
+        Err(match error.reply() {
             Some((PRECONDITION_FAILED, words)) => {
                 Error::caused(Code::Unsendable, "RabbitMQ refused it", printable(words, 255))
             }

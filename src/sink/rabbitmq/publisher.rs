@@ -2,15 +2,14 @@
 
 use std::sync::atomic::AtomicUsize;
 
-use lapin::Channel;
-use lapin::options::ConfirmSelectOptions;
-use lapin::types::ShortString;
+use amq_protocol::protocol::{AMQPClass, confirm};
+use amq_protocol::types::ShortString;
 use parking_lot::Mutex;
 
 use super::gather::Gatherer;
 use super::message::Message;
 use super::wave::{self, Fate};
-use crate::amqp::Link;
+use crate::amqp::{Channel, Failure, Link};
 
 pub struct Publisher {
     pub link: Link,
@@ -27,8 +26,8 @@ impl Publisher {
 
     pub async fn send_wave(&self, exchange: &ShortString, messages: Vec<Message>) -> Vec<Fate> {
         match self.channel().await {
-            Ok(channel) => {
-                let fates = wave::send(&self.link, &channel, exchange, messages).await;
+            Ok(mut channel) => {
+                let fates = wave::send(&self.link, &mut channel, exchange, messages).await;
                 self.idle.lock().push(channel);
                 fates
             }
@@ -36,14 +35,12 @@ impl Publisher {
         }
     }
 
-    async fn channel(&self) -> lapin::Result<Channel> {
+    async fn channel(&self) -> Result<Channel, Failure> {
         while let Some(channel) = self.idle.lock().pop() {
-            if channel.status().connected() {
+            if channel.is_open() {
                 return Ok(channel);
             }
         }
-        let channel = self.link.channel().await?;
-        self.link.call(channel.confirm_select(ConfirmSelectOptions::default())).await?;
-        Ok(channel)
+        self.link.channel([AMQPClass::Confirm(confirm::AMQPMethod::Select(confirm::Select::default()))]).await
     }
 }

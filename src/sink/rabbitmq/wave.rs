@@ -1,15 +1,14 @@
 //! Publishes some messages together, and works out what became of each.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::HashSet;
 use std::time::Duration;
 
-use futures_util::future::join_all;
-use lapin::options::BasicPublishOptions;
-use lapin::types::ShortString;
-use lapin::{Channel, Confirmation};
+use amq_protocol::protocol::AMQPClass;
+use amq_protocol::protocol::basic::{AMQPMethod as Basic, Ack, Nack, Publish};
+use amq_protocol::types::ShortString;
 
 use super::message::Message;
-use crate::amqp::{Link, reply};
+use crate::amqp::{Channel, Failure, Link, Received};
 
 /// A channel has at most two of these unconfirmed. RabbitMQ spends more on each message the more a channel has: a
 /// fifth more with 2,000.
@@ -18,92 +17,128 @@ const CONFIRM_DEADLINE: Duration = Duration::from_secs(15);
 /// The slowest link that a large wave is given time for.
 const BYTES_PER_SECOND: usize = 1 << 20;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Fate {
     Confirmed,
     Nacked,
     /// No queue was bound for it.
     Returned,
-    Unknown(lapin::Error),
+    Unknown(Failure),
 }
 
-/// A confirm, with the id of whichever returned message lapin attached to it.
-struct Confirm {
-    acked: bool,
-    returned: Option<String>,
-}
-
-pub async fn send(link: &Link, channel: &Channel, exchange: &ShortString, messages: Vec<Message>) -> Vec<Fate> {
+pub async fn send(link: &Link, channel: &mut Channel, exchange: &ShortString, messages: Vec<Message>) -> Vec<Fate> {
     let events: Vec<_> = messages.iter().map(|message| message.event.clone()).collect();
     let bytes: usize = events.iter().map(|event| event.body.bytes().len()).sum();
-    let options = BasicPublishOptions { mandatory: true, immediate: false };
+    let mut tally = Tally::new(events.iter().map(|event| event.id.as_str()).collect(), channel.published + 1);
 
-    let publish = async |Message { event, routing_key, properties }| {
-        channel.basic_publish(exchange.clone(), routing_key, options, event.body.bytes(), properties).await
-    };
     let exchange_confirms = async {
-        let (mut unsent, mut unconfirmed) = (messages.into_iter(), VecDeque::new());
-        let mut confirms = Vec::with_capacity(events.len());
-        loop {
-            if unconfirmed.len() <= BURST && unsent.len() > 0 {
-                // Started together, the publishes leave in a few writes rather than one each.
-                unconfirmed.extend(join_all(unsent.by_ref().take(BURST).map(publish)).await);
-            } else if let Some(written) = unconfirmed.pop_front() {
-                confirms.push(async { written?.await.map(Confirm::from) }.await);
-            } else {
-                return confirms;
+        let mut unsent = messages.into_iter();
+        while tally.unanswered > 0 {
+            if unsent.len() == 0 || tally.unanswered - unsent.len() > BURST {
+                tally.hear(channel.next().await?);
+                continue;
+            }
+            for Message { event, routing_key, properties } in unsent.by_ref().take(BURST) {
+                let publish = Publish { exchange: exchange.clone(), routing_key, mandatory: true, immediate: false };
+                channel.publish(publish, properties, event.body.bytes(), link.frame_max());
             }
         }
+        Ok(())
     };
     let deadline = CONFIRM_DEADLINE + Duration::from_secs((bytes / BYTES_PER_SECOND) as u64);
-    match link.within(deadline, exchange_confirms).await {
-        Ok(confirms) => fates(events.iter().map(|event| event.id.as_str()), &confirms),
-        Err(silence) => vec![Fate::Unknown(silence); events.len()],
-    }
+    let ended = link.within(deadline, exchange_confirms).await;
+    tally.fates(ended.err())
 }
 
-impl From<Confirmation> for Confirm {
-    fn from(confirmation: Confirmation) -> Self {
-        let acked = confirmation.is_ack();
-        let returned = confirmation.take_message().map(|message| message.delivery.properties);
-        Self { acked, returned: returned.and_then(|sent| Some(sent.message_id().as_ref()?.to_string())) }
-    }
+/// The broker's answers so far. They may come in any order, but a message is returned before it is confirmed.
+struct Tally<'a> {
+    ids: Vec<&'a str>,
+    first_tag: u64,
+    /// Whether each was acked, once it has an answer. All before `answered_until` have one.
+    acked: Vec<Option<bool>>,
+    answered_until: usize,
+    unanswered: usize,
+    returned: HashSet<String>,
 }
 
-/// lapin hands each return to whichever publish is confirmed next, so returns are matched by id, over the whole wave.
-fn fates<'a>(ids: impl Iterator<Item = &'a str>, confirms: &[lapin::Result<Confirm>]) -> Vec<Fate> {
-    let returned: HashSet<&str> = confirms.iter().flatten().filter_map(|confirm| confirm.returned.as_deref()).collect();
-    // Publishes that found the channel closed fail with less to say than those that were open when it closed.
-    let failure =
-        confirms.iter().filter_map(|confirm| confirm.as_ref().err()).max_by_key(|error| reply(error).is_some());
-    let fate = |(id, confirm): (&str, &lapin::Result<Confirm>)| match (confirm, failure) {
-        _ if returned.contains(id) => Fate::Returned,
-        // If the channel died, the return of a message that took another's may never have been handed out.
-        (Err(_) | Ok(Confirm { returned: Some(_), .. }), Some(error)) => Fate::Unknown(error.clone()),
-        (Ok(Confirm { acked: true, .. }), _) => Fate::Confirmed,
-        _ => Fate::Nacked,
-    };
-    ids.zip(confirms).map(fate).collect()
+impl<'a> Tally<'a> {
+    fn new(ids: Vec<&'a str>, first_tag: u64) -> Self {
+        let unanswered = ids.len();
+        Self {
+            ids,
+            first_tag,
+            acked: vec![None; unanswered],
+            answered_until: 0,
+            unanswered,
+            returned: Default::default(),
+        }
+    }
+
+    fn hear(&mut self, Received { method, properties, .. }: Received) {
+        match method {
+            AMQPClass::Basic(Basic::Ack(Ack { delivery_tag, multiple })) => self.answer(delivery_tag, multiple, true),
+            AMQPClass::Basic(Basic::Nack(Nack { delivery_tag, multiple, .. })) => {
+                self.answer(delivery_tag, multiple, false)
+            }
+            AMQPClass::Basic(Basic::Return(_)) => {
+                self.returned.extend(properties.message_id().iter().map(ToString::to_string))
+            }
+            _ => {}
+        }
+    }
+
+    /// With `multiple`, it is also the answer to all before it that have none.
+    fn answer(&mut self, tag: u64, multiple: bool, acked: bool) {
+        let Some(index) = tag.checked_sub(self.first_tag).map(|index| index as usize) else { return };
+        let from = if multiple { self.answered_until } else { index };
+        for answer in self.acked.iter_mut().take(index + 1).skip(from).filter(|answer| answer.is_none()) {
+            *answer = Some(acked);
+            self.unanswered -= 1;
+        }
+        if multiple {
+            self.answered_until = self.answered_until.max(index + 1);
+        }
+    }
+
+    fn fates(self, failure: Option<Failure>) -> Vec<Fate> {
+        let fate = |(id, acked): (&str, Option<bool>)| match (acked, &failure) {
+            _ if self.returned.contains(id) => Fate::Returned,
+            (Some(true), _) => Fate::Confirmed,
+            (None, Some(failure)) => Fate::Unknown(failure.clone()),
+            _ => Fate::Nacked,
+        };
+        self.ids.into_iter().zip(self.acked).map(fate).collect()
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
-    fn ack(returned: Option<&str>) -> lapin::Result<Confirm> {
-        Ok(Confirm { acked: true, returned: returned.map(Into::into) })
-    }
+    proptest! {
+        #![proptest_config(crate::seeded())]
 
-    #[test]
-    fn a_return_counts_against_its_own_message() {
-        let fates = fates(["routable", "unroutable"].into_iter(), &[ack(Some("unroutable")), ack(None)]);
-        assert!(matches!(fates[..], [Fate::Confirmed, Fate::Returned]), "{fates:?}");
-    }
+        #[test]
+        fn a_message_has_the_first_answer_that_covers_it_and_is_in_doubt_without_one(
+            answers in prop::collection::vec((5..22u64, any::<bool>(), any::<bool>()), 0..12),
+        ) {
+            let ids: Vec<String> = (10..22).map(|tag| tag.to_string()).collect();
+            let mut tally = Tally::new(ids.iter().map(String::as_str).collect(), 10);
+            tally.returned.insert("15".into());
+            answers.iter().for_each(|&(tag, multiple, acked)| tally.answer(tag, multiple, acked));
 
-    #[test]
-    fn an_ack_with_a_strangers_return_is_not_trusted_when_the_channel_dies() {
-        let confirms = [ack(None), ack(Some("c")), Err(std::io::Error::other("reset").into())];
-        let fates = fates(["a", "b", "c"].into_iter(), &confirms);
-        assert!(matches!(fates[..], [Fate::Confirmed, Fate::Unknown(_), Fate::Returned]), "{fates:?}");
+            let first = |own: u64| answers.iter().find(|&&(tag, multiple, _)| tag == own || (multiple && tag > own));
+            prop_assert_eq!(tally.unanswered, (10..22).filter(|&tag| first(tag).is_none()).count());
+            let lost = Failure::broken("reset");
+            let expected = (10..22).map(|tag| match first(tag) {
+                _ if tag == 15 => Fate::Returned,
+                Some((.., true)) => Fate::Confirmed,
+                Some((.., false)) => Fate::Nacked,
+                None => Fate::Unknown(lost.clone()),
+            });
+            prop_assert_eq!(tally.fates(Some(lost.clone())), expected.collect::<Vec<_>>());
+        }
     }
 }

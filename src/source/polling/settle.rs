@@ -61,6 +61,8 @@ pub async fn settle(connection: &Connection, verdicts: &[(&Stored, Verdict)], de
             Verdict::Lease { parks } => failures.push(row, *parks, Some(LEASE), None),
         }
     }
+    // PostgreSQL would sort them, and more slowly.
+    delivered.sort_unstable();
     let mut lines: Vec<i64> = verdicts.iter().filter(|(row, _)| row.parked).map(|(row, _)| row.key).collect();
     lines.sort_unstable();
     lines.dedup();
