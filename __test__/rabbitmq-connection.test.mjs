@@ -100,3 +100,11 @@ test('a URL that cannot be read is refused without being quoted', async (t) => {
     (error) => outboxError('INVALID_OPTION', /%23/)(error) && !inspect(error).includes(SECRET),
   );
 });
+
+test('a virtual host that AMQP cannot carry is refused as an option', async (t) => {
+  const { outbox } = await migratedOutbox(t);
+  for (const vhost of ['a%00b', 'x'.repeat(256)]) {
+    const sink = { type: 'rabbitmq', url: `${AMQP_URL}/${vhost}` };
+    assert.throws(() => outbox.relay({ sink }), outboxError('INVALID_OPTION', /virtual host/));
+  }
+});

@@ -77,7 +77,7 @@ await onEachVersion({}, (server) => {
     assert.deepEqual(delivered, series('a', 11));
   });
 
-  test('a relay without backfill does not quietly go on from one that was interrupted', async (t) => {
+  test('a relay that cannot end an interrupted backfill does not quietly go on from it', async (t) => {
     const table = await streamedTable(t, server);
     await table.write('a:1');
     const { sink, calls } = scriptedSink(never);
@@ -85,6 +85,8 @@ await onEachVersion({}, (server) => {
     await until(() => calls.length > 0);
     await relay.stop({ timeoutMs: 0 }).then(table.released);
     outboxError('SLOT_LOST', /backfill/)(await complaintOf(table, sink));
+    const { via } = await streamingRole(table);
+    outboxError('SLOT_LOST', /owner/)(await complaintOf(table, sink, { via, ...BACKFILL }));
   });
 
   test('tables that share a publication each remember their backfill', async (t) => {

@@ -1,7 +1,18 @@
 // AMQP addresses, read as amqplib reads them.
 
 import { unescape as decode } from 'node:querystring';
-import { type Check, expected, integer, isRecord, Misfit, object, oneOrMany, optional, text } from '../shape';
+import {
+  type Check,
+  expected,
+  integer,
+  isRecord,
+  Misfit,
+  object,
+  oneOrMany,
+  optional,
+  shortText,
+  text,
+} from '../shape';
 import { type TlsOptions, type TlsSettings, tlsOptions, tlsSettings } from './tls';
 
 /** amqplib's object form of a URL. */
@@ -95,7 +106,7 @@ export function amqpNodes(options: { url: unknown; tls: unknown }, path: string)
       port: Number(port) || (protocol === 'amqp' ? 5672 : 5671),
       username: username ?? guest,
       password: password ?? guest,
-      vhost: vhost ? decode(vhost) : '/',
+      vhost: vhost ? shortText(decode(vhost), `The virtual host in ${at}`) : '/',
       heartbeat: Number(heartbeat) || undefined,
       tls: protocol === 'amqps' ? tlsSettings(tls ?? {}, host) : undefined,
     };

@@ -5,7 +5,7 @@ use std::time::Duration;
 use amq_protocol::frame::{AMQPFrame, ProtocolVersion};
 use amq_protocol::protocol::AMQPClass::Connection;
 use amq_protocol::protocol::connection::{AMQPMethod as Method, Open, StartOk, TuneOk};
-use amq_protocol::types::{AMQPValue, FieldTable, ShortString};
+use amq_protocol::types::{AMQPValue, FieldTable};
 
 use super::wire::{Wire, encode};
 use super::{Channel, Failure, Node, short};
@@ -44,8 +44,7 @@ pub async fn log_in(wire: &Wire, connection: &mut Channel, node: &Node) -> Resul
     connection.sender().send(Connection(Method::TuneOk(agreed.clone())));
     wire.heartbeat.send_replace(Duration::from_secs(agreed.heartbeat.into()));
 
-    let virtual_host = ShortString::try_new(node.vhost.clone()).map_err(Failure::broken)?;
-    connection.ask(Connection(Method::Open(Open { virtual_host }))).await.map(|_| agreed)
+    connection.ask(Connection(Method::Open(Open { virtual_host: short(&node.vhost) }))).await.map(|_| agreed)
 }
 
 /// Zero stands for no limit.

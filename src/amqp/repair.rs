@@ -7,6 +7,8 @@ use bytes::Bytes;
 const METHOD: u8 = 1;
 const CONTENT_HEADER: u8 = 2;
 const BASIC_DELIVER: [u8; 4] = [0, 60, 0, 60];
+/// Of the connection and of a channel: a code, a reason, and the method that caused it.
+const CLOSES: [[u8; 4]; 2] = [[0, 10, 0, 50], [0, 20, 0, 40]];
 const MAX_DEPTH: usize = 32;
 
 #[derive(Clone, Copy)]
@@ -25,6 +27,15 @@ const PROPERTIES: [Field; 14] =
 
 /// A frame that it does not understand is left as it is.
 pub fn repair(frame: Bytes) -> Bytes {
+    match (frame.first(), frame.get(7..11)) {
+        (Some(&METHOD), Some(method)) if CLOSES.iter().any(|close| close == method) => mend_reason(frame),
+        (Some(&METHOD), Some(method)) if method == BASIC_DELIVER => rewrite(frame),
+        (Some(&CONTENT_HEADER), _) => rewrite(frame),
+        _ => frame,
+    }
+}
+
+fn rewrite(frame: Bytes) -> Bytes {
     let mut copier = Copier { input: &frame, output: Vec::with_capacity(frame.len()), changed: false };
     match copier.frame() {
         Some(()) if copier.changed => copier.output.into(),
@@ -32,9 +43,16 @@ pub fn repair(frame: Bytes) -> Bytes {
     }
 }
 
-pub fn may_need_repair(frame: &[u8]) -> bool {
-    frame.first() == Some(&CONTENT_HEADER)
-        || (frame.first() == Some(&METHOD) && frame.get(7..11) == Some(&BASIC_DELIVER))
+/// RabbitMQ shortens a long reason to fit, even in the middle of a character.
+fn mend_reason(frame: Bytes) -> Bytes {
+    let mut frame = Vec::from(frame);
+    let end = frame.len().saturating_sub(5);
+    if let Some(reason) = frame.get_mut(14..end)
+        && let Err(error) = str::from_utf8(reason)
+    {
+        reason[error.valid_up_to()..].fill(b'.');
+    }
+    frame.into()
 }
 
 struct Copier<'a> {
@@ -138,6 +156,15 @@ mod tests {
         let headers = sized(&[b"\x01aF", &sized(&[&short[..], b"S", &sized(b"\xff")].concat())[..]].concat());
         let payload = [&[0; 12][..], &[0x30, 0x80], &headers, &[2], &short].concat();
         [&[CONTENT_HEADER, 0, 1][..], &sized(&payload), &[0xce]].concat().into()
+    }
+
+    #[test]
+    fn a_reason_that_is_cut_inside_a_character_can_be_read() {
+        let close = |reason: &[u8]| -> Bytes {
+            let payload = [&CLOSES[1][..], &[1, 147, reason.len() as u8], reason, &[0, 60, 0, 40]].concat();
+            [&[METHOD, 0, 1][..], &sized(&payload), &[0xce]].concat().into()
+        };
+        assert_eq!(repair(close(b"topic '\xc3\xa9\xc3...")), close("topic 'é....".as_bytes()));
     }
 
     proptest! {

@@ -19,7 +19,7 @@ use tokio_util::codec::LengthDelimitedCodec;
 use tokio_util::sync::CancellationToken;
 
 use super::Failure;
-use super::repair::{may_need_repair, repair};
+use super::repair::repair;
 use crate::net::silence;
 
 #[derive(Default)]
@@ -126,8 +126,7 @@ impl Wire {
                 frame = frames.next() => frame.ok_or_else(|| Failure::broken("the broker closed it"))?,
                 silent = self.after_heartbeats(2.0) => return Err(Failure::broken(silence(silent))),
             };
-            let frame = frame.map_err(Failure::broken)?.freeze();
-            let frame = if may_need_repair(&frame) { repair(frame) } else { frame };
+            let frame = repair(frame.map_err(Failure::broken)?.freeze());
             self.receive(parse_frame(&frame[..]).map_err(|_| Failure::broken("a frame is malformed"))?.1)?;
         }
     }

@@ -11,6 +11,9 @@ use super::message::Message;
 use super::wave::{self, Fate};
 use crate::amqp::{Channel, Failure, Link};
 
+/// Many channels are opened while confirms are slow, and each is a process in the broker.
+const MAX_IDLE: usize = 32;
+
 pub struct Publisher {
     pub link: Link,
     idle: Mutex<Vec<Channel>>,
@@ -28,7 +31,10 @@ impl Publisher {
         match self.channel().await {
             Ok(mut channel) => {
                 let fates = wave::send(&self.link, &mut channel, exchange, messages).await;
-                self.idle.lock().push(channel);
+                let mut idle = self.idle.lock();
+                if idle.len() < MAX_IDLE {
+                    idle.push(channel);
+                }
                 fates
             }
             Err(error) => vec![Fate::Unknown(error); messages.len()],

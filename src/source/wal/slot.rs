@@ -40,7 +40,12 @@ pub async fn open(database: &Database, source: &Streamed, memory: Memory) -> Res
     }
     let mut connection = Replication::connect(database.server()).await?;
 
-    let loss = facts.loss(memory, source.backfill);
+    let loss = facts.loss(memory);
+    if loss.is_none() && facts.stage() == Some(Stage::Backfilling) && !(source.backfill && facts.can_record()) {
+        let what =
+            format!("The slot {} was made for a backfill, which the publication's owner has yet to end", facts.slot);
+        return Err(Error::new(Code::SlotLost, what));
+    }
     match (&loss, &facts.held) {
         (Some(loss), _) if !source.backfill => return Err(loss.clone()),
         (Some(_), Some(_)) => connection.execute(&format!("DROP_REPLICATION_SLOT {}", identifier(&facts.slot))).await?,
@@ -76,7 +81,7 @@ pub async fn open(database: &Database, source: &Streamed, memory: Memory) -> Res
 }
 
 impl Facts {
-    fn loss(&self, memory: Memory, backfills: bool) -> Option<Error> {
+    fn loss(&self, memory: Memory) -> Option<Error> {
         let slot = &self.slot;
         let what = match (&self.held, &self.published) {
             (Some(Held { invalid: true, .. }), _) => {
@@ -97,9 +102,6 @@ impl Facts {
                     "The table has been out of the publication {} for a time, and the slot {slot} lacks its rows of then",
                     self.publication
                 )
-            }
-            (Some(_), Some(_)) if !backfills && self.stage() == Some(Stage::Backfilling) => {
-                format!("The slot {slot} was made for a backfill, which has not ended")
             }
             (None, published) if self.recorded().is_some() || (memory.membership.is_some() && published.is_none()) => {
                 format!("The slot {slot} is gone, and with it what it had not sent")
