@@ -10,6 +10,7 @@ pub mod schema;
 mod server;
 mod session;
 mod table;
+mod tid;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,6 +22,7 @@ pub use errors::{explain_state, refuses_login};
 pub use param::Param;
 pub use server::{Login, LoginHook, Server, Settings, Stream};
 pub use table::{LANES, Lock, Table, identifier, lane_of, literal, verbatim};
+pub use tid::Tid;
 
 use crate::error::{Code, Error, Result};
 

@@ -27,6 +27,7 @@ params! {
     i32 => INT4, INT4_ARRAY;
     i64 => INT8, INT8_ARRAY;
     String => TEXT, TEXT_ARRAY;
+    super::Tid => TID, TID_ARRAY;
     Uuid => UUID, UUID_ARRAY;
     SystemTime => TIMESTAMPTZ, TIMESTAMPTZ_ARRAY;
     Vec<u8> => BYTEA, BYTEA_ARRAY;

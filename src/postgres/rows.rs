@@ -7,7 +7,7 @@ use futures_util::future::try_join;
 use tokio_postgres::Row;
 use uuid::Uuid;
 
-use super::{Connection, lane_of};
+use super::{Connection, Tid, lane_of};
 use crate::clock::unix_ms;
 use crate::error::{Code, Error, Result};
 use crate::event::{Body, Event};
@@ -24,6 +24,8 @@ pub struct Stored {
     /// The aggregate.
     pub key: i64,
     pub parked: bool,
+    /// Known only while a snapshot keeps any other row from taking the place.
+    pub place: Option<Tid>,
     pub event: Arc<Event>,
     has_body: bool,
 }
@@ -52,7 +54,11 @@ impl Stored {
         if let Some(headers) = row.get(8) {
             event.set_headers(headers);
         }
-        Self { id, seq: row.get(1), key: row.get(2), parked: row.get(3), event: Arc::new(event), has_body }
+        Self { id, seq: row.get(1), key: row.get(2), parked: row.get(3), place: None, event: Arc::new(event), has_body }
+    }
+
+    pub fn at(self, place: Option<Tid>) -> Self {
+        Self { place, ..self }
     }
 
     /// The row without its event, for when only its place matters.
@@ -60,8 +66,9 @@ impl Stored {
         Self { event: Arc::default(), ..self }
     }
 
+    /// The row as a later transaction will find it.
     pub fn parked_if(&self, parked: bool) -> Self {
-        Self { parked, ..self.clone() }
+        Self { parked, place: None, ..self.clone() }
     }
 
     pub fn lane(&self) -> i32 {

@@ -30,7 +30,7 @@ pub struct Pace {
     events: [usize; 2],
     not_before: [Option<Instant>; 2],
     failed_passes: [u32; 2],
-    backlog: bool,
+    pub backlog: bool,
     window: Option<(Instant, u32)>,
     spacing: Duration,
     refused: HashSet<i64>,

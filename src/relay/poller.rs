@@ -92,7 +92,7 @@ impl Poller {
         let (run, abandon) = (&self.run, &self.run.dispatcher.abandon);
         while run.dispatcher.halt.is_cancelled() && !run.stragglers.is_empty() && !abandon.is_cancelled() {
             let lanes = run.stragglers.lanes_with_receipts();
-            let nothing = Demand { lanes: Lanes::NONE, max_lanes: 0, max_events: 0, until: None };
+            let nothing = Demand { lanes: Lanes::NONE, max_lanes: 0, max_events: 0, backlog: false, until: None };
             if !lanes.is_empty()
                 && let Some(claim) = Claim::due(&run.database, &nothing, lanes).await?
             {
@@ -166,8 +166,13 @@ impl Poller {
 
     async fn claim(&mut self, errand: Errand, lanes: Lanes) -> Result<()> {
         let (run, pace) = (self.run.clone(), &self.agenda.pace);
-        let demand =
-            Demand { lanes, max_lanes: pace.max_lanes(), max_events: pace.max_events(errand), until: self.until };
+        let demand = Demand {
+            lanes,
+            max_lanes: pace.max_lanes(),
+            max_events: pace.max_events(errand),
+            backlog: pace.backlog,
+            until: self.until,
+        };
         let claim = match errand {
             Errand::Due => Claim::due(&run.database, &demand, run.stragglers.lanes_with_receipts() & lanes).await?,
             _ => {

@@ -20,6 +20,8 @@ use crate::source::wal::pgoutput::{Change, Lsn, decode};
 use crate::source::wal::slot::Opened;
 use crate::source::wal::{Layout, Replication, Streamed, lost};
 
+/// How many batches may be out at once. RabbitMQ is faster with many small ones than with a few large ones.
+const ROUNDS: usize = 8;
 const PING_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Reader<'a> {
@@ -46,7 +48,7 @@ impl<'a> Reader<'a> {
     ) -> Result<()> {
         // Events without aggregates have no order, but in one batch at a time they keep it unless one fails.
         let unkeyed = source.columns.aggregate_id.is_none() && run.rules.ordering == Ordering::Aggregate;
-        let (sender, now) = (Sender::new(run.clone(), if unkeyed { 1 } else { 3 }), Instant::now());
+        let (sender, now) = (Sender::new(run.clone(), if unkeyed { 1 } else { ROUNDS }), Instant::now());
         let mut reader = Self {
             run,
             source,

@@ -17,6 +17,8 @@ pub struct Demand {
     pub lanes: Lanes,
     pub max_lanes: usize,
     pub max_events: usize,
+    /// Whether a full batch is likely.
+    pub backlog: bool,
     /// For a drain: what is numbered above this, or due after this, is not its concern.
     pub until: Option<(i64, SystemTime)>,
 }

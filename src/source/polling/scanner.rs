@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use futures_util::future::{try_join, try_join4};
+use futures_util::future::{try_join, try_join5};
 use tokio_postgres::Row;
 
 use super::claim::PASS_BYTES;
@@ -16,6 +16,9 @@ use crate::postgres::{Connection, Database, Profile};
 
 /// Reading pg_locks briefly stops the server's lock manager.
 const WRITERS_INTERVAL: Duration = Duration::from_millis(50);
+
+/// Keeps a snapshot until the pass ends, so that no row that it reads is removed, and its place given to another.
+const PIN: &str = "DECLARE pin CURSOR FOR SELECT";
 
 #[derive(Default)]
 pub struct Scanner {
@@ -42,16 +45,18 @@ impl Scanner {
         let ceiling = demand.until.map_or(i64::MAX, |(seq, _)| seq);
         let (max_lanes, limit) = (demand.max_lanes.min(demand.max_events), demand.max_events as i64);
         let caps = self.shares.caps(demand.max_events / max_lanes);
+        let pinned = demand.backlog;
         loop {
             let (mut page, mut behind) = (Page::new(PASS_BYTES), Vec::new());
             let sort = |row: Row| match Stored::decode(&row) {
                 stored if ordered && row.get::<_, Option<bool>>(EVENT_COLUMNS).is_some() => behind.push(stored.bare()),
-                stored => page.push(stored),
+                stored => page.push(stored.at(pinned.then(|| row.get(EVENT_COLUMNS + 1)))),
             };
             let floors = self.floor.lanes();
 
-            let (_, writers, mut locked, _) = try_join4(
+            let (_, (), writers, mut locked, _) = try_join5(
                 connection.begin(),
+                async { if pinned { connection.script(PIN).await } else { Ok(()) } },
                 self.writers(&connection),
                 connection.query(include_str!("lock_ready.sql"), &[&lanes, &floors, &ceiling, &(max_lanes as i64)]),
                 connection.for_each(include_str!("read_ready.sql"), &[&floors, &limit, &caps], sort),

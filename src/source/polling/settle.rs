@@ -54,22 +54,26 @@ pub async fn settle(connection: &Connection, verdicts: &[(&Stored, Verdict)], de
     let (mut delivered, mut waiting, mut failures) = (Vec::new(), Vec::new(), Failures::default());
     for (row, verdict) in verdicts {
         match verdict {
-            Verdict::Delivered => delivered.push(row.id),
+            Verdict::Delivered => delivered.push(*row),
             Verdict::Wait => waiting.push(row.id),
             Verdict::Retry { after, error, parks } => failures.push(row, *parks, Some(*after), Some(error)),
             Verdict::Dead { error, parks } => failures.push(row, *parks, None, Some(error)),
             Verdict::Lease { parks } => failures.push(row, *parks, Some(LEASE), None),
         }
     }
-    // PostgreSQL would sort them, and more slowly.
-    delivered.sort_unstable();
+    if mark_in_place(connection, &delivered, delete_delivered).await? {
+        delivered.clear();
+    }
+    let delivered = delivered.iter().map(|row| row.id).collect();
     let mut lines: Vec<i64> = verdicts.iter().filter(|(row, _)| row.parked).map(|(row, _)| row.key).collect();
     lines.sort_unstable();
     lines.dedup();
 
-    let mark = async |sql, ids: Vec<Uuid>| if ids.is_empty() { Ok(0) } else { connection.execute(sql, &[&ids]).await };
+    let by_id = mark_delivered(delete_delivered, "id");
+    let mark =
+        async |sql: &str, ids: Vec<Uuid>| if ids.is_empty() { Ok(0) } else { connection.execute(sql, &[&ids]).await };
     try_join5(
-        mark(mark_delivered(delete_delivered), delivered),
+        mark(&by_id, delivered),
         mark("UPDATE {outbox} SET parked = true WHERE id = ANY($1)", waiting),
         failures.write(connection),
         revive(connection, lines),
@@ -84,20 +88,25 @@ pub async fn rehearse(connection: &Connection, rows: &[Stored], delete_delivered
     let ids: Vec<Uuid> = rows.iter().map(|row| row.id).collect();
     try_join3(
         connection.script("SAVEPOINT rehearsal; SET CONSTRAINTS ALL IMMEDIATE"),
-        connection.execute(mark_delivered(delete_delivered), &[&ids]),
+        connection.execute(&mark_delivered(delete_delivered, "id"), &[&ids]),
         connection.script("ROLLBACK TO rehearsal"),
     )
     .await
     .map(drop)
 }
 
-fn mark_delivered(delete: bool) -> &'static str {
-    match delete {
-        true => "DELETE FROM {outbox} WHERE id = ANY($1)",
-        false => {
-            "UPDATE {outbox} SET processed_at = statement_timestamp(), parked = false, retry_at = NULL WHERE id = ANY($1)"
-        }
-    }
+/// Spares PostgreSQL a search of the primary key for each row, at the price of a round trip. Resolves to whether that
+/// marked them all: one that somebody has changed since it was read has moved.
+async fn mark_in_place(connection: &Connection, rows: &[&Stored], delete: bool) -> Result<bool> {
+    let places: Option<Vec<_>> = rows.iter().map(|row| row.place).collect();
+    let Some(mut places) = places.filter(|places| !places.is_empty()) else { return Ok(false) };
+    places.sort_unstable();
+    Ok(connection.execute(&mark_delivered(delete, "ctid"), &[&places]).await? == places.len() as u64)
+}
+
+fn mark_delivered(delete: bool, column: &str) -> String {
+    let update = "UPDATE {outbox} SET processed_at = statement_timestamp(), parked = false, retry_at = NULL";
+    format!("{} WHERE {column} = ANY($1)", if delete { "DELETE FROM {outbox}" } else { update })
 }
 
 /// Lets each of these aggregates' waiting lines go on, if nothing holds it up any more.
