@@ -16,10 +16,10 @@ export async function listen(sink) {
 }
 
 /**
- * @param {number} expected
- * @returns When each event first arrived, by its number.
+ * @param {number[]} numbers
+ * @returns When each of these events first arrived.
  */
-export async function collect(expected) {
-  await watchArrivals(() => arrivedAtMs.size, expected);
-  return Array.from({ length: expected }, (_, n) => arrivedAtMs.get(n) ?? Number.NaN);
+export async function collect(numbers) {
+  await watchArrivals(() => numbers.filter((n) => arrivedAtMs.has(n)).length, numbers.length);
+  return numbers.map((n) => arrivedAtMs.get(n) ?? Number.NaN);
 }

@@ -77,8 +77,10 @@ export async function timeLatency(trial, name, { rate, seconds }, library) {
 
   const count = rate * (WARM_UP_SECONDS + seconds);
   const committingAtMs = await application.call('writeSteadily', count, library);
-  const arrivedAtMs = await consumer.call('collect', count);
+  // A peer may miss an event that commits while it starts, so those of the warm-up are not waited for.
+  const timed = [...committingAtMs.keys()].slice(rate * WARM_UP_SECONDS);
+  const arrivedAtMs = await consumer.call('collect', timed);
 
-  const latencies = arrivedAtMs.map((atMs, n) => atMs - committingAtMs[n]).slice(rate * WARM_UP_SECONDS);
+  const latencies = timed.map((n, index) => arrivedAtMs[index] - committingAtMs[n]);
   return { figures: { p50: quantile(latencies, 0.5), p99: quantile(latencies, 0.99) } };
 }
