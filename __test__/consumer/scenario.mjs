@@ -67,7 +67,8 @@ export async function scenario(t, inlet) {
       await consumer.start();
       return consumer;
     },
-    spawn: (script, settings) => spawn(t, script, { url: database.url, from: inlet.from, ...settings }),
+    spawn: (script, settings) =>
+      spawn(t, script, { url: database.url, from: inlet.mortalFrom ?? inlet.from, ...settings }),
   };
 }
 

@@ -28,7 +28,7 @@ describe('a session', { concurrency: 4 }, () => {
     const broker = await startRabbitMq();
     defer(t, () => broker.stop());
     const { session, start, effects, replies } = await open(t, { url: broker.url });
-    await session.run(order('a:1'));
+    await until(() => session.run(order('a:1')).then(() => true, isBrokerTrouble));
     await broker.alarm(true);
     await assert.rejects(session.run(order('a:2')), { code: /^BROKER_/, message: /rolled back/ });
 

@@ -110,7 +110,8 @@ test('a relay that starts under an old snapshot steps over the delivered rows on
     await until(async () => (await polls()) >= 3, 'the first polls');
   });
   const later = await pagesFor(() => until(async () => (await polls()) >= 10, 'more polls'));
-  assert(later < first / 2, `${later} pages for ten polls, after ${first} for the first three`);
+  const perTen = (later / (await polls())) * 10;
+  assert(perTen < first / 2, `${perTen} pages for ten polls, after ${first} for the first three`);
 });
 
 test('a purge under load goes in small batches, scans nothing, blocks no writer and takes no pending event', async (t) => {

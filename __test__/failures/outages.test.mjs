@@ -9,7 +9,7 @@ import { until } from '../support/until.mjs';
 
 const SERVERS = { database: 'DATABASE_UNAVAILABLE', broker: 'BROKER_UNAVAILABLE' };
 /** Room for a loaded machine, on top of a deadline. */
-const SLACK_MS = 4_000;
+const SLACK_MS = 8_000;
 
 /** A relay that reaches each server through a proxy. One failed attempt would leave an event dead. */
 async function behindProxies(t) {

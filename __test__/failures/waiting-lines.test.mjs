@@ -81,15 +81,20 @@ describe('no event is starved', { concurrency: true }, () => {
   });
 
   it('by a burst of scheduled events', async (t) => {
-    let overdue;
-    const fixture = await relayed(t, () => {
-      overdue ??= fixture.sql('SELECT count(*)::int FROM outbox WHERE deliver_at IS NOT NULL');
-    });
+    const fixture = await relayed(t, () => {});
     await fixture.sql(`INSERT INTO outbox (aggregate_type, aggregate_id, type, payload, deliver_at)
       SELECT 'Order', n, 'scheduled', '{}', now() FROM generate_series(1, 30000) AS n`);
-    await fixture.relay.start();
-    await until(() => overdue);
-    assert((await overdue)[0].count > 0, 'delivery began only after the whole burst had joined the order');
+    // While its last row is locked, the burst cannot have joined the order as a whole.
+    const holder = await fixture.pool.connect();
+    try {
+      await holder.query('BEGIN; SELECT FROM outbox ORDER BY seq DESC LIMIT 1 FOR UPDATE');
+      await fixture.relay.start();
+      await until(() => fixture.calls.length > 0, 'a delivery');
+      const [{ count }] = await fixture.sql('SELECT count(*)::int FROM outbox WHERE deliver_at IS NOT NULL');
+      assert(count > 0, 'delivery began only after the whole burst had joined the order');
+    } finally {
+      holder.release(true);
+    }
     await fixture.relay.stop({ timeoutMs: 0 });
   });
 

@@ -115,7 +115,7 @@ test('a consumer that is full for longer than max.poll.interval.ms stays in its 
   const [held, handled] = [gate(t), []];
   const ids = range(30).map(String);
   await send(ids.map((id) => message(id, 'a')));
-  const config = { ...from.config, 'max.poll.interval.ms': from.config['session.timeout.ms'] };
+  const config = { ...from.config, 'session.timeout.ms': 6_000, 'max.poll.interval.ms': 6_000 };
   const handler = ({ id }) => {
     handled.push(id);
     return held.opened;
@@ -199,6 +199,7 @@ test('a record with no id that is read twice is one dead letter', async (t) => {
     const consumer = await consume(() => {});
     await acknowledged();
     await consumer.stop();
+    await until(async () => (await client.admin.describeGroups([from.groupId])).groups[0].state === 'Empty');
     await client.admin.setOffsets({ groupId: from.groupId, topic, partitions: [{ partition: 0, offset: '0' }] });
   }
   assert.equal((await outbox.inbox.list()).length, 1);

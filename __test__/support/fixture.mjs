@@ -3,6 +3,7 @@
 import { randomBytes } from 'node:crypto';
 import pg from 'pg';
 import { createOutbox } from 'pg-outbox-relay';
+import { until } from './until.mjs';
 
 const cleanups = new WeakMap();
 
@@ -53,7 +54,9 @@ export function openOutbox(t, options) {
 export async function migratedOutbox(t, serverUrl) {
   const database = await emptyDatabase(t, serverUrl);
   const opened = openOutbox(t, { pool: database.pool });
-  await opened.outbox.migrate();
+  // A machine that stalls can miss the deadline of a login.
+  const unlessSilent = (error) => (/no answer within/.test(error.message) ? false : Promise.reject(error));
+  await until(() => opened.outbox.migrate().then(() => true, unlessSilent), 'the migration');
   return { ...database, ...opened };
 }
 

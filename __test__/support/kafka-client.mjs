@@ -2,6 +2,7 @@
 
 import kafkajs from 'kafkajs';
 import { defer, uniqueName } from './fixture.mjs';
+import { TopicReader } from './kafka-reader.mjs';
 import { until } from './until.mjs';
 
 const RETRY = { initialRetryTime: 20, maxRetryTime: 500, retries: 60 };
@@ -58,33 +59,18 @@ export async function openKafkaClient(t, brokers = process.env.TEST_KAFKA_BROKER
     return partitions.toSorted((a, b) => a.partition - b.partition).map(({ offset }) => Math.max(0, Number(offset)));
   }
 
-  /** Reads a topic from its start, each offset once, also across `close` and `open`. */
+  /** Reads a topic from its start. `settled` waits until that has reached what the topic holds now. */
   async function read(topic, onRecord) {
-    const next = [];
-    let consumer;
+    const partitions = (await ends(topic)).length;
+    const reader = new TopicReader({ address: brokers, logger: kafka.logger(), topic, partitions }, onRecord);
+    const close = () => reader.close();
+    defer(t, close);
 
-    function eachBatch({ batch: { partition, messages } }) {
-      for (const message of messages.filter(({ offset }) => Number(offset) >= (next[partition] ?? 0))) {
-        next[partition] = Number(message.offset) + 1;
-        onRecord({ ...message, topic, partition });
-      }
-    }
-    async function open() {
-      consumer = kafka.consumer({ groupId: uniqueName('reader'), maxWaitTimeInMs: 100, retry: RETRY });
-      await consumer.subscribe({ topics: [topic], fromBeginning: true });
-      await consumer.run({ autoCommit: false, eachBatch });
-      for (const [partition, offset] of next.entries()) {
-        if (offset) consumer.seek({ topic, partition, offset: String(offset) });
-      }
-    }
     async function settled() {
       const last = await ends(topic);
-      await until(() => last.every((end, partition) => (next[partition] ?? 0) >= end), `the end of ${topic}`);
+      await until(() => last.every((end, partition) => reader.next[partition] >= end), `the end of ${topic}`);
     }
-    const close = () => consumer.disconnect();
-    defer(t, close);
-    await open();
-    return { open, close, settled };
+    return { close, settled, error: () => reader.error };
   }
 
   /** Resolves to all that a topic holds now. */

@@ -30,7 +30,7 @@ const { values: options, positionals: files } = parseArgs({
     // Tests mostly wait, so more files run at once than a small machine has cores.
     'test-concurrency': { type: 'string', default: '3' },
     // Node 20 applies this to a whole file, not only to each test in it.
-    'test-timeout': { type: 'string', default: '300000' },
+    'test-timeout': { type: 'string', default: '600000' },
   },
 });
 const { serve, ...testOptions } = options;

@@ -196,11 +196,11 @@ await onEachVersion({ concurrency: 1, tls: files.server, hba }, (server) => {
   });
 
   test('dropSlot refuses a slot in use, drops a free one, and makes the next start a first one', async (t) => {
-    const { start, slots, write, warned } = await streamedTable(t, server);
+    const { start, slots, write, warned, released } = await streamedTable(t, server);
     const { sink, delivered } = scriptedSink();
     const relay = await start(sink);
     await assert.rejects(relay.dropSlot(), outboxError('INVALID_OPTION', /in use/));
-    await relay.stop();
+    await relay.stop().then(released);
     await write('a:1');
     assert.deepEqual([await relay.dropSlot(), await relay.dropSlot(), await slots()], [true, false, []]);
 

@@ -12,7 +12,8 @@ const IMPATIENT = { 'message.timeout.ms': 5_000, 'socket.timeout.ms': 4_000 };
 const NO_WRITING = aclRule('DENY', 'WRITE', { topic: TOPIC });
 
 export async function openKafka(t) {
-  const server = await startKafka({ config: ACL_SETTINGS });
+  // After a kill the node may register again only once its old session has run out.
+  const server = await startKafka({ config: { ...ACL_SETTINGS, 'broker.session.timeout.ms': 3_000 } });
   defer(t, () => server.stop());
   const { admin, addRules, createTopic, read } = await openKafkaClient(t, server.brokers);
   await createTopic({ topic: TOPIC, partitions: 4 });
@@ -36,9 +37,9 @@ export async function openKafka(t) {
     sinkAt: (url) => ({ type: 'kafka', brokers: new URL(url).host, topic: TOPIC, config: IMPATIENT }),
     receipts,
     settled: reader.settled,
-    // A reader that is cut off takes a long time to close.
-    kill: () => reader.close().then(server.kill),
-    start: () => server.start().then(reader.open),
+    readError: reader.error,
+    kill: server.kill,
+    start: server.start,
     faults,
   };
 }

@@ -66,7 +66,9 @@ export async function runFaultSuite(t, options) {
   }
   const ofRelay = ({ kind }) => kind in relayFaults;
   const tracks = overlap ? [plan.filter(ofRelay), plan.filter((fault) => !ofRelay(fault))] : [plan];
-  await Promise.all(tracks.map(fireAll));
+  await Promise.all(tracks.map(fireAll)).catch((error) => {
+    throw new Error(`${error.message}\n${describeState(stage, writers)}`, { cause: error });
+  });
   await reachQuota();
   await writers.stop();
 
@@ -103,6 +105,13 @@ async function setStage(t, options) {
   }
   const seats = await Promise.all(Array.from({ length: RELAYS }, openSeat));
   return { url: source.url, postgres, broker, source, seats, everyRelay };
+}
+
+/** Shows where events have stopped: at the writers, the relays, or the reader. */
+function describeState({ broker, seats }, { committed, lastError }) {
+  const relays = seats.map(({ relay }) => ({ ...relay.health, warnings: relay.warnings.slice(-3) }));
+  const reader = { received: broker.receipts.length, error: broker.readError?.()?.message };
+  return JSON.stringify({ writers: { committed, error: lastError?.message }, relays, reader });
 }
 
 /** Waits until no relay reports the codes, so that the last fault's report is not taken for the next one's. */

@@ -2,8 +2,9 @@ import { uniqueName } from '../fixture.mjs';
 import { openKafkaClient } from '../kafka-client.mjs';
 import { until } from '../until.mjs';
 
-// So that a test waits less for a commit, a rebalance, or the take-over from a consumer that was killed.
-const BRISK = { 'auto.commit.interval.ms': 50, 'heartbeat.interval.ms': 200, 'session.timeout.ms': 4_000 };
+// So that a test waits less for a commit or a rebalance, and for the take-over from a consumer that was killed.
+const BRISK = { 'auto.commit.interval.ms': 50, 'heartbeat.interval.ms': 200 };
+const MORTAL = { ...BRISK, 'session.timeout.ms': 4_000 };
 const RECORDS_PER_REQUEST = 500;
 
 /** Several partitions, so that a second consumer gets a share. */
@@ -25,7 +26,16 @@ export async function openKafka(t, { partitions = 4 } = {}) {
   const acknowledged = () => until(async () => (await unacknowledged()) === 0, 'every offset to be committed');
 
   const from = { type: 'kafka', brokers: client.brokers, topics: topic, groupId, config: BRISK };
-  return { from, queue: groupId, send, unacknowledged, acknowledged, client, topic };
+  return {
+    from,
+    mortalFrom: { ...from, config: MORTAL },
+    queue: groupId,
+    send,
+    unacknowledged,
+    acknowledged,
+    client,
+    topic,
+  };
 }
 
 function toRecord({ id, type, aggregateType, aggregateId, correlationId, headers, body }) {

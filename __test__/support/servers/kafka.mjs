@@ -39,8 +39,8 @@ const ONE_NODE = {
   'group.initial.rebalance.delay.ms': 0,
   'group.min.session.timeout.ms': 1_000,
   'log.cleaner.dedupe.buffer.size': 2 << 20,
-  // After a kill the node may register again only once its old session has run out.
-  'broker.session.timeout.ms': 3_000,
+  // A node that stalls for this long fences itself.
+  'broker.session.timeout.ms': 60_000,
   'broker.heartbeat.interval.ms': 300,
 };
 

@@ -1,9 +1,8 @@
 import { randomInt } from 'node:crypto';
+import { createSocket } from 'node:dgram';
 import { connect, createServer } from 'node:net';
 
 export const LOOPBACK = '127.0.0.1';
-
-const handedOut = new Set();
 
 /**
  * Picks from below the kernel's ephemeral range. A port inside it could go to an outgoing connection while its server
@@ -12,10 +11,16 @@ const handedOut = new Set();
 export async function freePort() {
   for (;;) {
     const port = randomInt(10_000, 32_768);
-    if (handedOut.has(port)) continue;
-    handedOut.add(port);
-    if (await canListen(port)) return port;
+    if ((await reserve(port)) && (await canListen(port))) return port;
   }
+}
+
+/** The UDP port of the same number is a lock, which keeps other test processes off while the server is not listening. */
+function reserve(port) {
+  return new Promise((resolve) => {
+    const lock = createSocket('udp4').unref();
+    lock.once('error', () => lock.close(() => resolve(false))).bind(port, LOOPBACK, () => resolve(true));
+  });
 }
 
 function canListen(port) {
