@@ -4,8 +4,9 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { CLASSIC_TABLE } from '../support/classic-table.mjs';
 import { RelayProcess } from '../support/faults/relay-process.mjs';
-import { uniqueName } from '../support/fixture.mjs';
+import { defer, uniqueName } from '../support/fixture.mjs';
 import { outboxError } from '../support/outbox-checks.mjs';
+import { startProxy } from '../support/proxy.mjs';
 import { gate, never, scriptedSink, series } from '../support/scripted.mjs';
 import { until } from '../support/until.mjs';
 import { complaintOf, insertion, onEachVersion, streamedTable } from './streamed-table.mjs';
@@ -166,6 +167,10 @@ await onEachVersion({}, (server) => {
       await write('a:1');
       await sql(`CREATE PUBLICATION ${name} FOR TABLE events`);
     },
+    'a publication that was made again where warnings are turned off': async (table) => {
+      await table.sql(`ALTER DATABASE ${table.name} SET client_min_messages = error`);
+      await LOSSES['a publication that was dropped and made again'](table);
+    },
     'a table that left its publication for a while': async ({ sql, publication, write }) => {
       await sql(`ALTER PUBLICATION ${await publication()} DROP TABLE events`);
       await write('a:1');
@@ -189,6 +194,29 @@ await onEachVersion({}, (server) => {
       assert.deepEqual([...new Set(delivered)], ['a:1', 'a:2']);
     });
   }
+
+  test('a relay that has seen a broken slot takes over the one that replaced it', async (t) => {
+    const table = await streamedTable(t, server);
+    await table.prepare();
+    await LOSSES['a publication that was dropped and made again'](table);
+    const proxy = await startProxy(table.url);
+    defer(t, () => proxy.stop());
+    const { sink, delivered, deliveries } = scriptedSink();
+    const witness = await table.start(sink, { via: proxy.url });
+    await table.warned('SLOT_LOST');
+
+    proxy.refuse();
+    await table.released();
+    const successor = table.relay(sink);
+    await successor.dropSlot();
+    await successor.start();
+    proxy.heal();
+    await until(() => witness.health().delivering, 'the first relay to stand by');
+    await successor.stop();
+    await table.write('a:2');
+    await deliveries(1);
+    assert.deepEqual(delivered, ['a:2']);
+  });
 
   test('a publication that is dropped under a running relay is loud, and mended if backfill is on', async (t) => {
     for (const backfill of [false, true]) {

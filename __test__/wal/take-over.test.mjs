@@ -6,7 +6,7 @@ import { RelayProcess } from '../support/faults/relay-process.mjs';
 import { defer } from '../support/fixture.mjs';
 import { outboxError } from '../support/outbox-checks.mjs';
 import { startProxy } from '../support/proxy.mjs';
-import { gate, never, only, QUICK_RETRIES, scriptedSink, series } from '../support/scripted.mjs';
+import { gate, NO_RETRIES, never, only, QUICK_RETRIES, scriptedSink, series } from '../support/scripted.mjs';
 import { until } from '../support/until.mjs';
 import { onEachVersion, streamedTable, TABLE } from './streamed-table.mjs';
 
@@ -62,12 +62,48 @@ await onEachVersion({ concurrency: true }, (server) => {
 
   test('a stop during a drain ends both without waiting for its time-out', async (t) => {
     const { start, write, heard } = await streamedTable(t, server);
-    const { sink, delivered } = scriptedSink();
+    const { sink, delivered, deliveries } = scriptedSink();
     const relay = await start(sink);
     await write('a:1');
+    await deliveries(1);
     const draining = relay.drain().catch(outboxError('CLOSED'));
     await Promise.all([relay.stop({ timeoutMs: 3_600_000 }), draining]);
     assert.deepEqual([delivered, heard], [['a:1'], []]);
+  });
+
+  test('a drain ends under steady writes, also beside an event that is stuck', async (t) => {
+    const { start, write } = await streamedTable(t, server);
+    let [written, writing] = [0, true];
+    // Each event is held until the next one is out, so the relay is never at rest.
+    const { sink, calls, delivered } = scriptedSink(async (name) => {
+      assert.notEqual(name, 'stuck:1');
+      if (!writing) return;
+      const next = `a${++written}:1`;
+      await write(next);
+      await until(() => calls.includes(next) || !writing);
+    });
+    const relay = await start(sink, NO_RETRIES);
+    await write('stuck:1', 'first:1');
+    const { remaining } = await relay.drain().finally(() => {
+      writing = false;
+    });
+    assert(delivered.includes('first:1') && remaining > 0, `${remaining} remain after ${delivered}`);
+    await relay.stop();
+  });
+
+  test('what a lost connection had begun to send does not go on beside its successor', async (t) => {
+    const { start, write, sql, warned } = await streamedTable(t, server);
+    const held = gate(t);
+    const { sink, calls, delivered } = scriptedSink(() => calls.length === 1 && held.opened);
+    const relay = await start(sink);
+    await write(series('a', 3));
+    await until(() => calls.length > 0);
+    await sql('SELECT pg_terminate_backend(active_pid) FROM pg_replication_slots WHERE database = current_database()');
+    await warned('DATABASE_UNAVAILABLE');
+    held.open();
+    await until(() => delivered.includes('a:3') && isStreaming(relay));
+    await relay.drain();
+    assert.deepEqual(calls, ['a:1', ...series('a', 3)]);
   });
 
   test('a row with no id holds the slot under a name that skip takes', async (t) => {

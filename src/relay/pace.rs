@@ -23,10 +23,15 @@ const FAILING: Backoff = Backoff::from_millis(25, 1000);
 /// How many retries a failing sink gets in one pass.
 const PROBE_EVENTS: usize = 100;
 
+/// It shrinks to twice what the last batch `managed`, if that was not all, and grows back by doubling.
+pub fn next_batch_size(size: usize, managed: Option<usize>, most: usize) -> usize {
+    (managed.unwrap_or(size) * 2).max(LANES).min(most)
+}
+
 pub struct Pace {
     max_events: usize,
     max_passes: usize,
-    /// For ready and for due events: shrinks to what a pass can manage, and grows back.
+    /// The batch sizes for ready and for due events.
     events: [usize; 2],
     not_before: [Option<Instant>; 2],
     failed_passes: [u32; 2],
@@ -90,7 +95,7 @@ impl Pace {
 
     pub fn finished(&mut self, errand: Errand, report: &Report, now: Instant) {
         let kind = errand as usize;
-        self.events[kind] = (report.managed.unwrap_or(self.events[kind]) * 2).max(LANES).min(self.max_events);
+        self.events[kind] = next_batch_size(self.events[kind], report.managed, self.max_events);
         if errand == Errand::Ready {
             self.backlog = !report.more.is_empty();
         }

@@ -59,13 +59,22 @@ pub async fn stream(run: Arc<Run>, source: Arc<Streamed>, first: First) {
                 opened.notice.as_ref().inspect(|notice| run.monitor.warn(notice));
                 set_streaming(&run, true);
                 let read = tokio::select! {
-                    read = Reader::read(&run, &source, opened, &mut silences) => read,
+                    read = Reader::read(&run, &source, opened, &mut silences) => match read {
+                        // What to do about it is for the next `open` to decide.
+                        Err(error) if error.code == Code::SlotLost => {
+                            memory.broken = true;
+                            Ok(())
+                        }
+                        read => read,
+                    },
                     failure = watch(&run, &source, memory, &mut failures) => Err(failure),
                 };
                 run.monitor.update_wal(|wal| (wal.streaming, wal.stuck) = (false, Vec::new()));
                 read
             }
             Some(Ok(None)) => {
+                // The slot that another relay reads may be a new one. If it is broken, it will show that again.
+                memory.broken = false;
                 set_streaming(&run, false);
                 observe(&run, &source).await.map(|facts| {
                     let settled_until = facts.streamed_until();
@@ -76,13 +85,6 @@ pub async fn stream(run: Arc<Run>, source: Arc<Streamed>, first: First) {
         };
         let rest = match outcome {
             Ok(()) => STANDBY_INTERVAL,
-            // The stream's own words for a publication that did not exist when a row was written.
-            Err(error)
-                if (error.has_state("42704") || error.has_state("55000")) && error.what.contains("publication") =>
-            {
-                memory.broken = true;
-                OUTAGE.first
-            }
             Err(error) => {
                 run.monitor.outage(&error);
                 run.progress.send_replace(Progress { outage: Some(error), ..Progress::default() });

@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
 use super::Progress;
-use super::sender::{Sender, TICK};
+use super::sender::Sender;
 use crate::config::Ordering;
 use crate::error::{Code, Error, Result};
 use crate::event::Event;
@@ -22,6 +22,8 @@ use crate::source::wal::{Layout, Replication, Streamed, lost};
 
 /// How many batches may be out at once. RabbitMQ is faster with many small ones than with a few large ones.
 const ROUNDS: usize = 8;
+/// How often to look for retries that have become due.
+const TICK: Duration = Duration::from_millis(100);
 const PING_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Reader<'a> {
@@ -46,7 +48,7 @@ impl<'a> Reader<'a> {
         Opened { connection, facts, backfill, .. }: Opened,
         silences: &'a mut u32,
     ) -> Result<()> {
-        // Events without aggregates have no order, but in one batch at a time they keep it unless one fails.
+        // Events without aggregates have no order, but in one batch at a time they mostly keep it.
         let unkeyed = source.columns.aggregate_id.is_none() && run.rules.ordering == Ordering::Aggregate;
         let (sender, now) = (Sender::new(run.clone(), if unkeyed { 1 } else { ROUNDS }), Instant::now());
         let mut reader = Self {
@@ -65,7 +67,7 @@ impl<'a> Reader<'a> {
             let Some(backfilled) = run.winding_down.run_until_cancelled(reader.backfill()).await else { return Ok(()) };
             backfilled?;
         }
-        // Before mid-2025, PostgreSQL would move a slot back to a keepalive's position if we confirmed that.
+        // A keepalive may give a position from before the slot's, and some minor versions move the slot back to it.
         reader.sender.window.commit(reader.facts.held.as_ref().map_or(0, |held| held.confirmed));
         let streamed = run.dispatcher.abandon.run_until_cancelled(reader.stream()).await.unwrap_or(Ok(()));
         let _ = reader.connection.confirm(reader.sender.window.safe(), false).await;
@@ -216,9 +218,8 @@ impl<'a> Reader<'a> {
     fn report(&self, stalled: bool) {
         let window = &self.sender.window;
         let stuck = window.stuck();
-        let quiet = window.is_quiet(false);
-        let settled_until =
-            if quiet && stalled && !stuck.is_empty() { Lsn::MAX } else { Lsn::from(quiet) * window.reached() };
+        let blocked = stalled && !stuck.is_empty() && window.is_quiet(false);
+        let settled_until = if blocked { Lsn::MAX } else { window.settled() };
         self.run.monitor.update_wal(|wal| wal.stuck = stuck);
         self.run.progress.send_replace(Progress {
             settled_until,

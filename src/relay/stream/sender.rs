@@ -2,15 +2,16 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::sync::mpsc;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use super::window::{Item, Window};
 use crate::backoff::OUTAGE;
 use crate::error::Error;
 use crate::relay::dispatch::{Outcome, Round};
+use crate::relay::pace::next_batch_size;
 use crate::relay::run::Run;
 use crate::supervise::caught;
 use crate::verdict::Verdict;
@@ -18,9 +19,16 @@ use crate::verdict::Verdict;
 /// Events that are back from the sink, in the order of their batch.
 pub struct Returned {
     items: Vec<(Item, Outcome)>,
-    /// For the end of a round, as against a late receipt: how many events it managed, if it ran out of time.
-    round: Option<Option<usize>>,
+    occasion: Occasion,
     outage: Option<Error>,
+}
+
+enum Occasion {
+    /// `managed` says how many events it sent, if it ran out of time.
+    RoundEnded {
+        managed: Option<usize>,
+    },
+    LateReceipt,
 }
 
 pub struct Sender {
@@ -33,12 +41,21 @@ pub struct Sender {
     outages: u32,
     resume_at: Instant,
     pub outage: Option<Error>,
+    /// The next reader sends the same events again, so no round may go on beside it.
+    ended: CancellationToken,
+}
+
+impl Drop for Sender {
+    fn drop(&mut self) {
+        self.ended.cancel();
+    }
 }
 
 impl Sender {
     pub fn new(run: Arc<Run>, max_rounds: usize) -> Self {
         let (batch_size, returns) = (run.batch_size, mpsc::unbounded_channel());
         Self {
+            ended: run.ended.child_token(),
             run,
             window: Window::default(),
             max_rounds,
@@ -53,14 +70,16 @@ impl Sender {
 
     pub fn send(&mut self, begun_only: bool) {
         let now = Instant::now();
-        while self.rounds < self.max_rounds && self.resume_at <= now {
+        // One round is enough to find out whether the broker is back.
+        let most = if self.outage.is_some() { 1 } else { self.max_rounds };
+        while self.rounds < most && self.resume_at <= now {
             let batch = self.window.take(self.batch_size, begun_only, now);
             if batch.is_empty() {
                 return;
             }
             self.rounds += 1;
-            let (run, returns) = (self.run.clone(), self.returns.0.clone());
-            tokio::spawn(async move { run.ended.run_until_cancelled(round(&run, batch, returns)).await });
+            let (run, ended, returns) = (self.run.clone(), self.ended.clone(), self.returns.0.clone());
+            tokio::spawn(async move { ended.run_until_cancelled(round(&run, batch, returns)).await });
         }
     }
 
@@ -69,10 +88,10 @@ impl Sender {
         self.returns.1.recv().await.expect("the sender holds the channel open")
     }
 
-    pub fn settle(&mut self, Returned { items, round, mut outage }: Returned) {
-        if let Some(managed) = round {
+    pub fn settle(&mut self, Returned { items, occasion, mut outage }: Returned) {
+        if let Occasion::RoundEnded { managed } = occasion {
             self.rounds -= 1;
-            self.batch_size = (managed.unwrap_or(self.batch_size) * 2).max(16).min(self.run.batch_size);
+            self.batch_size = next_batch_size(self.batch_size, managed, self.run.batch_size);
         }
         let (monitor, mut delivered) = (&self.run.monitor, false);
         let (confirmed, back): (Vec<_>, Vec<_>) =
@@ -91,7 +110,10 @@ impl Sender {
                     monitor.record(&item.event, &Verdict::Retry { after, error, parks: true });
                     Some(Instant::now() + after)
                 }
-                Outcome::Failed(error) => outage.replace(error).and(None),
+                Outcome::Failed(error) => {
+                    outage = Some(error);
+                    None
+                }
                 _ => None,
             };
             self.window.put_back(item, retry_at);
@@ -99,17 +121,18 @@ impl Sender {
 
         if let Some(error) = outage {
             monitor.outage(&error);
-            self.outages += 1;
-            (self.resume_at, self.outage) = (Instant::now() + OUTAGE.after(self.outages), Some(error));
+            // The rounds that were out together have met one outage.
+            if self.resume_at <= Instant::now() {
+                self.outages += 1;
+                self.resume_at = Instant::now() + OUTAGE.after(self.outages);
+            }
+            self.outage = Some(error);
         } else if delivered {
             monitor.broker_recovered();
             (self.outages, self.outage) = (0, None);
         }
     }
 }
-
-/// How often to look for retries that have become due.
-pub const TICK: Duration = Duration::from_millis(100);
 
 async fn round(run: &Run, batch: Vec<Item>, returns: mpsc::UnboundedSender<Returned>) {
     let events: Vec<_> = batch.iter().map(|item| (item.event.clone(), Some(item.chain))).collect();
@@ -121,7 +144,8 @@ async fn round(run: &Run, batch: Vec<Item>, returns: mpsc::UnboundedSender<Retur
         Ok(round) => round,
         Err(error) => {
             let items = batch.into_iter().map(|item| (item, Outcome::Unsent)).collect();
-            return drop(returns.send(Returned { items, round: Some(None), outage: Some(error) }));
+            let occasion = Occasion::RoundEnded { managed: None };
+            return drop(returns.send(Returned { items, occasion, outage: Some(error) }));
         }
     };
     drop(events);
@@ -134,9 +158,9 @@ async fn round(run: &Run, batch: Vec<Item>, returns: mpsc::UnboundedSender<Retur
             outcome => items.push((item, outcome)),
         }
     }
-    let _ = returns.send(Returned { items, round: Some(managed), outage: None });
+    let _ = returns.send(Returned { items, occasion: Occasion::RoundEnded { managed }, outage: None });
     while let Some((index, receipt)) = late.recv().await {
         let items = in_flight.remove(&index).map(|item| (item, receipt.into())).into_iter().collect();
-        let _ = returns.send(Returned { items, round: None, outage: None });
+        let _ = returns.send(Returned { items, occasion: Occasion::LateReceipt, outage: None });
     }
 }

@@ -24,8 +24,8 @@ pub struct Item {
 #[derive(Default)]
 pub struct Window {
     queue: VecDeque<Item>,
-    /// Chains that have events out, and how many.
-    out: HashMap<i64, usize>,
+    /// Chains that have events out: how many, and the transaction of the first.
+    out: HashMap<i64, (usize, u64)>,
     /// Chains whose first event has failed, its id, and when it may be tried again.
     failed: HashMap<i64, (String, Instant)>,
     /// For each transaction with unconfirmed events: how many, and the position before it.
@@ -80,6 +80,14 @@ impl Window {
         self.unconfirmed.values().next().map_or(self.reached, |&(_, before)| before)
     }
 
+    /// Every event that committed before this has been delivered, or has failed, or waits behind one that has.
+    pub fn settled(&self) -> Lsn {
+        let queued = self.queue.iter().filter(|item| !self.failed.contains_key(&item.chain));
+        let unsettled = queued.map(|item| item.transaction).chain(self.out.values().map(|&(_, first)| first));
+        let first = unsettled.min().and_then(|transaction| self.unconfirmed.range(transaction..).next());
+        first.map_or(self.reached, |(_, &(_, before))| before)
+    }
+
     pub fn has_room(&self) -> bool {
         self.bytes < MAX_BYTES
     }
@@ -123,7 +131,7 @@ impl Window {
                 continue;
             }
             taken.insert(item.chain);
-            *self.out.entry(item.chain).or_default() += 1;
+            self.out.entry(item.chain).or_insert((0, item.transaction)).0 += 1;
             (bytes, self.latest_sent) = (bytes + item.bytes, self.latest_sent.max(item.transaction));
             batch.push(item);
         }
@@ -156,7 +164,7 @@ impl Window {
 
     fn come_back(&mut self, chain: i64) {
         match self.out.get_mut(&chain) {
-            Some(count) if *count > 1 => *count -= 1,
+            Some((count, _)) if *count > 1 => *count -= 1,
             _ => drop(self.out.remove(&chain)),
         }
     }
@@ -206,6 +214,9 @@ mod tests {
                     back.into_iter().rev().for_each(|(retry_at, item)| window.put_back(item, retry_at));
                 }
                 prop_assert!(window.safe() < end && unconfirmed.values().all(|&(_, committed)| window.safe() < committed));
+                let untried = |aggregate: &String| !window.queue.iter().any(|item| item.event.aggregate_id == *aggregate && window.failed.contains_key(&item.chain));
+                prop_assert!(unconfirmed.values().all(|(aggregate, committed)| !untried(aggregate) || window.settled() < *committed));
+                prop_assert!(window.safe() <= window.settled());
                 window.commit(end);
             }
             prop_assert_eq!((window.safe(), window.len(), window.bytes), (end, 0, 0));

@@ -1,9 +1,9 @@
 //! The rows that are in a table already, which are sent before its stream.
 //!
-//! They are read as of the point where a temporary slot begins, so the two meet with no gap and no overlap. That slot
-//! also tells other relays to stand by. A lasting copy is made at once, which keeps what is inserted meanwhile; after
-//! a crash the note still says that the backfill is not done, so it begins again. A role that cannot keep the note
-//! makes the copy last instead: to it, only a missing slot can say so.
+//! They are read as of the point where a temporary slot begins, so the two meet with no gap. That slot also tells other
+//! relays to stand by. A lasting copy is made at once, which keeps what is inserted meanwhile; after a crash the note
+//! still says that the backfill is not done, so it begins again, and then overlaps that copy. A role that cannot keep
+//! the note makes the copy last instead: to it, only a missing slot can say so.
 
 use super::facts::Facts;
 use super::record::Stage;

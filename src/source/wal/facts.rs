@@ -20,7 +20,7 @@ pub struct Facts {
     pub version: i32,
     wal_level: String,
     any_standby_counts: bool,
-    /// That have the table in them.
+    /// That have the table in them, if its own is missing.
     other_publications: Vec<String>,
     pub columns: Vec<(String, u32)>,
     pub published: Option<Published>,
@@ -36,7 +36,7 @@ pub struct Facts {
 pub struct Published {
     inserts: bool,
     via_root: bool,
-    covers: bool,
+    pub covers: bool,
     /// It changes when the table leaves the publication and comes back.
     pub membership: u32,
     pub owned: bool,

@@ -18,7 +18,8 @@ SELECT json_build_object(
   'anyStandbyCounts', strpos(current_setting('synchronous_standby_names'), '*') > 0,
   'otherPublications', ARRAY(
     SELECT pubname FROM pg_publication AS other
-    WHERE pubname <> publication AND EXISTS (SELECT FROM pg_get_publication_tables(other.pubname::text) WHERE relid = named.oid)),
+    WHERE NOT EXISTS (SELECT FROM pg_publication WHERE pubname = publication)
+      AND EXISTS (SELECT FROM pg_get_publication_tables(other.pubname::text) WHERE relid = named.oid)),
   'columns', (SELECT json_agg(json_build_array(attname, atttypid::int8) ORDER BY attnum) FROM pg_attribute
               WHERE attrelid = named.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = ''),
   'published', (

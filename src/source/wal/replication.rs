@@ -19,10 +19,11 @@ use crate::error::{Code, Error, Result};
 use crate::net::silence;
 use crate::postgres::{Login, Server, Stream, identifier};
 
-const SESSION: [(&str, &str); 9] = [
+const SESSION: [(&str, &str); 10] = [
     ("replication", "database"),
     ("client_encoding", "UTF8"),
     ("bytea_output", "hex"),
+    ("client_min_messages", "warning"),
     ("statement_timeout", "0"),
     ("lock_timeout", "0"),
     ("idle_session_timeout", "0"),
@@ -199,7 +200,9 @@ fn parse(mut frame: BytesMut) -> Result<Option<Message>> {
     match Message::parse(&mut frame).map_err(lost)? {
         Some(Message::ErrorResponse(body)) => Err(report(body.fields())),
         // From version 18, a missing publication is only a warning, and the slot moves on past its rows.
-        Some(Message::NoticeResponse(body)) if report(body.fields()).has_state("55000") => Err(report(body.fields())),
+        Some(Message::NoticeResponse(body)) if report(body.fields()).code == Code::SlotLost => {
+            Err(report(body.fields()))
+        }
         message => Ok(message),
     }
 }
@@ -210,6 +213,10 @@ fn report(fields: ErrorFields<'_>) -> Error {
         .collect()
         .unwrap_or_default();
     let field = |kind| fields.iter().find(|(each, _)| *each == kind).map_or("", |(_, value)| value);
+    // By the function that raised it, since the message may be in any language.
+    if matches!(field(b'C'), "42704" | "55000") && field(b'R').to_lowercase().contains("publication") {
+        return Error::caused(Code::SlotLost, "The slot reaches back to when it had no publication", field(b'M'));
+    }
     crate::postgres::explain_state(field(b'C'), field(b'M'))
 }
 

@@ -37,7 +37,9 @@ impl Listener {
         if facts.published.is_none() {
             // The payloads are of no use here, and from version 15 they can be left out.
             facts.publish(&mut connection, if facts.version >= 150_000 { " (id)" } else { "" }).await?;
-        } else if facts.check_publication().is_err() {
+        } else if facts.published.as_ref().is_some_and(|published| published.covers) {
+            facts.check_publication()?;
+        } else {
             // The table was dropped and made again.
             connection
                 .execute(&format!(
