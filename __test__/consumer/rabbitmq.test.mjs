@@ -6,7 +6,7 @@ import { openRabbitMq } from '../support/inlets/rabbitmq.mjs';
 import { outboxError } from '../support/outbox-checks.mjs';
 import { startProxy } from '../support/proxy.mjs';
 import { until } from '../support/until.mjs';
-import { gate, only, record, recordAndReply, reply, restartUntilDead, scenario, series } from './scenario.mjs';
+import { gate, message, only, record, recordAndReply, reply, restartUntilDead, scenario, series } from './scenario.mjs';
 
 const open = async (t, options) => scenario(t, await openRabbitMq(t, options));
 
@@ -169,6 +169,16 @@ describe("a consumer's RabbitMQ queue", { concurrency: 4 }, () => {
     await start({ from: { ...from, url: proxy.url }, sink: undefined });
     await acknowledged();
     assert.equal(proxy.stats.accepted, 1);
+  });
+
+  it('is not held up by a message whose headers are nested a hundred deep', async (t) => {
+    const { send, start, effects, untilEffects } = await open(t);
+    let deep = 'bottom';
+    for (let depth = 0; depth < 100; depth++) deep = depth % 2 ? { deep } : [deep];
+    await send(message('a:1', { headers: { deep } }), 'a:2');
+    await start();
+    await untilEffects(2);
+    assert.deepEqual(await effects(), series('a', 2));
   });
 
   for (const property of ['messageId', 'correlationId']) {

@@ -140,6 +140,19 @@ describe('a consumer', { concurrency: 3 }, () => {
     });
   }
 
+  test('that is left with no partition is healthy again once its missing topic is there', async (t) => {
+    const { kafka, consumer } = await setUp(t);
+    const late = uniqueName('topic');
+    const pair = [1, 2].map(() => consumer({ topics: late, config: { 'topic.metadata.refresh.interval.ms': 500 } }));
+    await Promise.all(pair.map((each) => each.start()));
+    const reasons = () => pair.map((each) => each.health().reason?.code);
+    await until(() => reasons().every((code) => code === 'TOPIC_UNAVAILABLE'), 'both to miss the topic');
+
+    await kafka.createTopic({ topic: late, partitions: 1 });
+    await until(() => pair.every((each) => each.health().delivering), 'both to be healthy');
+    assert.deepEqual(reasons(), [undefined, undefined]);
+  });
+
   test('warns of a group that it may not join, and joins when it may', async (t) => {
     const { kafka, topic, consumer, handled, warned } = await setUp(t);
     const denial = aclRule('DENY', 'READ', { group: topic });

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use super::errors::explain_login;
 use super::login::log_in;
-use super::wire::Wire;
+use super::wire::{GOODBYE, Wire};
 use super::{Channel, Failure, Node};
 use crate::error::Error;
 use crate::net::{CONNECT_DEADLINE, dial, silence};
@@ -68,7 +68,7 @@ impl Link {
         let connection = self.connection.lock().take();
         if let Some(mut connection) = connection.filter(|_| !self.is_blocked()) {
             let close = connection::AMQPMethod::Close(connection::Close { reply_code: 200, ..Default::default() });
-            let _ = timeout(Duration::from_millis(250), connection.ask(AMQPClass::Connection(close))).await;
+            let _ = timeout(GOODBYE, connection.ask(AMQPClass::Connection(close))).await;
         }
         self.sever();
     }

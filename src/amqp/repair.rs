@@ -1,6 +1,6 @@
 //! AMQP's short strings are bytes, and some producers put binary ids in them. The codec takes them for UTF-8, and one
 //! that is not would end the connection; the broker would then hand out the same message for ever. So before a frame
-//! is parsed, such strings are rewritten in hexadecimal.
+//! is parsed, such strings are rewritten in hexadecimal. Headers nested deeper than the codec takes become bytes.
 
 use bytes::Bytes;
 
@@ -109,7 +109,11 @@ impl<'a> Copier<'a> {
                 }
                 match items.copy(1)?[0] {
                     kind @ (b'F' | b'A') if depth < MAX_DEPTH => items.nested(kind == b'F', depth + 1)?,
-                    b'S' | b'x' => items.sized(|bytes| bytes.copy(bytes.input.len()).map(drop))?,
+                    b'F' | b'A' => {
+                        (*items.output.last_mut()?, items.changed) = (b'x', true);
+                        items.bytes()?
+                    }
+                    b'S' | b'x' => items.bytes()?,
                     b'V' => {}
                     b't' | b'b' | b'B' => items.field(Fixed(1))?,
                     b's' | b'u' | b'U' => items.field(Fixed(2))?,
@@ -121,6 +125,10 @@ impl<'a> Copier<'a> {
             }
             Some(())
         })
+    }
+
+    fn bytes(&mut self) -> Option<()> {
+        self.sized(|bytes| bytes.copy(bytes.input.len()).map(drop))
     }
 
     /// Copies something that follows its length, and corrects that length.

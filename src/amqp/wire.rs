@@ -14,13 +14,16 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{Notify, watch};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tokio_util::codec::LengthDelimitedCodec;
 use tokio_util::sync::CancellationToken;
 
 use super::Failure;
 use super::repair::repair;
 use crate::net::silence;
+
+/// How long the last frame of a connection may take.
+pub const GOODBYE: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub struct Wire {
@@ -48,17 +51,29 @@ pub fn encode(frame: &AMQPFrame, out: &mut Vec<u8>) {
     *out = gen_frame(frame)(std::mem::take(out).into()).expect("a checked frame can be written").write;
 }
 
+async fn answer_close(mut stream: impl AsyncWrite + Unpin) -> std::io::Result<()> {
+    let (close_ok, mut bytes) = (connection::AMQPMethod::CloseOk(connection::CloseOk {}), Vec::new());
+    encode(&AMQPFrame::Method(0, AMQPClass::Connection(close_ok)), &mut bytes);
+    stream.write_all(&bytes).await?;
+    stream.shutdown().await
+}
+
 impl Wire {
     /// Resolves at once, with the frames of channel 0.
     pub fn start(stream: impl AsyncRead + AsyncWrite + Send + 'static) -> (Arc<Self>, Incoming) {
         let (wire, (route, incoming)) = (Arc::new(Self::default()), unbounded_channel());
         wire.state.lock().routes.insert(0, route);
-        let (this, (reading, writing)) = (wire.clone(), tokio::io::split(stream));
+        let (this, (reading, mut writing)) = (wire.clone(), tokio::io::split(stream));
         tokio::spawn(async move {
             tokio::select! {
                 biased;
-                Err(failure) = this.read(reading) => this.end(failure),
-                Err(failure) = this.write(writing) => this.end(failure),
+                Err(failure) = this.read(reading) => {
+                    this.end(failure.clone());
+                    if matches!(failure, Failure::Closed { .. }) {
+                        let _ = timeout(GOODBYE, answer_close(&mut writing)).await;
+                    }
+                }
+                Err(failure) = this.write(&mut writing) => this.end(failure),
                 () = this.ended.cancelled() => {}
             }
         });
@@ -101,8 +116,7 @@ impl Wire {
         self.ended.cancel();
     }
 
-    async fn write(&self, stream: impl AsyncWrite) -> Result<(), Failure> {
-        let mut stream = std::pin::pin!(stream);
+    async fn write(&self, mut stream: impl AsyncWrite + Unpin) -> Result<(), Failure> {
         loop {
             let idle = self.after_heartbeats(0.5);
             let beats = tokio::select! { () = self.written.notified() => false, _ = idle => true };

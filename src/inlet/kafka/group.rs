@@ -17,6 +17,7 @@ use super::offsets::Offsets;
 use crate::error::{Code, Error, Result, printable};
 use crate::inlet::{Ack, Arrival, Delivery};
 use crate::kafka::{Contact, record};
+use crate::net::CONNECT_DEADLINE;
 
 /// A larger message counts as several towards `prefetch`, which so bounds bytes too.
 const BYTES_PER_MESSAGE: usize = 256 << 10;
@@ -107,6 +108,15 @@ impl Group {
         }));
     }
 
+    /// Whether it has no partition although its topics are all there, because other members have them.
+    fn is_spare(&self, consumer: &BaseConsumer<Self>) -> bool {
+        let exists = |topic: &String| {
+            let metadata = consumer.fetch_metadata(Some(topic), CONNECT_DEADLINE);
+            metadata.is_ok_and(|metadata| metadata.topics().iter().all(|topic| topic.error().is_none()))
+        };
+        consumer.assignment().is_ok_and(|held| held.count() == 0) && self.topics.iter().all(exists)
+    }
+
     /// librdkafka commits what is stored: on a timer, before it gives a partition up, and when it closes.
     pub fn store_offsets(&self, consumer: &BaseConsumer<Self>) {
         let mut list = TopicPartitionList::new();
@@ -156,7 +166,9 @@ impl ConsumerContext for Group {
         self.store_offsets(consumer);
         let mut partitions = self.partitions.lock();
         match rebalance {
-            Rebalance::Assign(assigned) if assigned.count() > 0 => self.tell(Arrival::Recovered),
+            Rebalance::Assign(assigned) if assigned.count() > 0 || self.is_spare(consumer) => {
+                self.tell(Arrival::Recovered)
+            }
             Rebalance::Assign(_) => {}
             Rebalance::Revoke(revoked) => {
                 // A partition that comes back must not come back paused.
