@@ -43,3 +43,27 @@ test('rows of a backlog that are changed or deleted while they are being sent ar
   await reaches({ pending: 0 });
   assert.deepEqual(delivered.toSorted(), [...names, ...spread('new', 50)].toSorted());
 });
+
+test('no row is marked twice when one of its batch has moved', async (t) => {
+  const { sql, start, write, reaches } = await scenario(t);
+  await sql(`CREATE TABLE marks (id uuid);
+    CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN INSERT INTO marks VALUES (new.id); RETURN NULL; END $$;
+    CREATE TRIGGER note AFTER UPDATE OF processed_at ON outbox FOR EACH ROW EXECUTE FUNCTION note()`);
+  await write(spread('a', 300));
+  const move = (id) => sql("UPDATE outbox SET correlation_id = 'moved' WHERE id = $1", [id]);
+  await start({ sink: scriptedSink((name, _, { id }) => name.endsWith('7:1') && move(id)).sink, batchSize: 32 });
+  await reaches({ pending: 0 });
+  assert.deepEqual(await sql('SELECT count(*)::int FROM marks'), [{ count: 300 }]);
+});
+
+test('the rows of a child table are not taken for those at the same places in its parent', async (t) => {
+  const { sql, start, write, reaches } = await scenario(t);
+  const names = [...spread('child', 300), ...spread('parent', 300)];
+  await write(names.slice(0, 300));
+  await sql('CREATE TABLE child () INHERITS (outbox); INSERT INTO child SELECT * FROM outbox; TRUNCATE ONLY outbox');
+  await write(names.slice(300));
+  const { sink, delivered } = scriptedSink();
+  await start({ sink, batchSize: 32 });
+  await reaches({ pending: 0 });
+  assert.deepEqual(delivered.toSorted(), names.toSorted());
+});

@@ -86,13 +86,29 @@ describe('the scan floor', { concurrency: true }, () => {
     });
   }
 
-  it('falls with a TRUNCATE that restarts the numbers', async (t) => {
-    const { write, sql, reaches, raiseFloor, arrivals } = await runningRelay(t);
+  const RESTARTS = {
+    'a TRUNCATE': 'TRUNCATE outbox RESTART IDENTITY',
+    'an ALTER TABLE': 'DELETE FROM outbox; ALTER TABLE outbox ALTER seq RESTART',
+  };
+  for (const [means, restart] of Object.entries(RESTARTS)) {
+    it(`falls with ${means} that restarts the numbers`, async (t) => {
+      const { write, sql, reaches, raiseFloor, arrivals } = await runningRelay(t);
+      await raiseFloor();
+      await reaches({ pending: 0 });
+      await sql(restart);
+      // The first falls under the old floor, and the second above it.
+      await write('a:1', spread('filler', 1300), 'a:2');
+      assert.deepEqual(await arrivals('a', 2), series('a', 2));
+    });
+  }
+
+  it('falls when setval has turned the numbers back', async (t) => {
+    const { sql, reaches, raiseFloor, arrivals } = await runningRelay(t);
     await raiseFloor();
     await reaches({ pending: 0 });
-    await sql('TRUNCATE outbox RESTART IDENTITY');
-    // The first falls under the old floor, and the second above it.
-    await write('a:1', spread('filler', 1300), 'a:2');
+    await sql("DELETE FROM outbox; SELECT setval(pg_get_serial_sequence('outbox', 'seq'), 1, false)");
+    await sql(`INSERT INTO outbox (aggregate_type, aggregate_id, type, payload, seq)
+      VALUES ('Order', 'a', 'OrderChanged', '{"n":1}', DEFAULT), ('Order', 'a', 'OrderChanged', '{"n":2}', 5000)`);
     assert.deepEqual(await arrivals('a', 2), series('a', 2));
   });
 });

@@ -49,7 +49,12 @@ pub async fn doctor(database: &Database, request: Request) -> Vec<Finding> {
 async fn table(database: &Database) -> Vec<Finding> {
     let name = database.table.qualified("");
     let mut findings = match upkeep::verify_inbox(database).await {
-        Ok(()) => vec![ok("schema", format!("{name} is up to date")), ok("rights", "This role can relay and consume")],
+        Ok(()) => {
+            let sound =
+                [ok("schema", format!("{name} is up to date")), ok("rights", "This role can relay and consume")];
+            let backlog = backlog(database).await.unwrap_or_else(|error| vec![failed("backlog", &error)]);
+            sound.into_iter().chain(backlog).collect()
+        }
         Err(error) if error.code == Code::PermissionDenied => vec![failed("rights", &error)],
         Err(error) if matches!(error.code, Code::DatabaseUnavailable | Code::DatabaseRefused) => {
             return vec![failed("database", &error)];
@@ -59,9 +64,6 @@ async fn table(database: &Database) -> Vec<Finding> {
         }
         Err(error) => vec![failed("schema", &error)],
     };
-    if findings.len() > 1 {
-        findings.extend(backlog(database).await.unwrap_or_else(|error| vec![failed("backlog", &error)]));
-    }
     findings.extend(slots(database).await.unwrap_or_else(|error| vec![failed("slots", &error)]));
     findings.extend(vacuum(database).await.unwrap_or_else(|error| vec![failed("vacuum", &error)]));
     findings
@@ -69,7 +71,7 @@ async fn table(database: &Database) -> Vec<Finding> {
 
 async fn streams_tables(database: &Database) -> Result<bool> {
     let sql = "SELECT FROM pg_publication WHERE obj_description(oid, 'pg_publication') LIKE '%pg-outbox-relay: slot=%'";
-    Ok(!catalogue(database, sql).await?.is_empty())
+    Ok(!database.query(Profile::Catalogue, sql, &[]).await?.is_empty())
 }
 
 async fn backlog(database: &Database) -> Result<Vec<Finding>> {
@@ -108,11 +110,6 @@ fn stuck(group: &FailureGroup) -> Finding {
     }
 }
 
-async fn catalogue(database: &Database, sql: &str) -> Result<Vec<Row>> {
-    let connection = database.connect(Profile::Catalogue).await?;
-    connection.transaction(connection.query(sql, &[])).await
-}
-
 pub async fn slots(database: &Database) -> Result<Vec<Finding>> {
     let idle = |slot: &Row| {
         let (name, level): (&str, _) = (slot.get(0), if slot.get(3) { Level::Failure } else { Level::Warning });
@@ -123,7 +120,7 @@ pub async fn slots(database: &Database) -> Result<Vec<Finding>> {
         let remedy = format!("Start what reads it, or if it is abandoned, run `pg-outbox-relay slot drop {name}`");
         Finding { slot: Some(name.into()), ..bad("slots", level, message, remedy) }
     };
-    let rows = catalogue(database, include_str!("idle_slots.sql")).await?;
+    let rows = database.query(Profile::Catalogue, include_str!("idle_slots.sql"), &[]).await?;
     Ok(rows.iter().map(idle).chain(rows.is_empty().then(|| ok("slots", "No replication slot is abandoned"))).collect())
 }
 
@@ -133,7 +130,7 @@ async fn vacuum(database: &Database) -> Result<Vec<Finding>> {
         let message = format!("{who} has been open for {minutes} minutes, which keeps vacuum from cleaning the table");
         bad("vacuum", Level::Warning, printable(&message, 500), format!("Let it finish, or run: {ending}"))
     };
-    let rows = catalogue(database, include_str!("old_transactions.sql")).await?;
+    let rows = database.query(Profile::Catalogue, include_str!("old_transactions.sql"), &[]).await?;
     Ok(rows.iter().map(old).chain(rows.is_empty().then(|| ok("vacuum", "No old transaction blocks vacuum"))).collect())
 }
 

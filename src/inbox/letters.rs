@@ -38,9 +38,8 @@ pub struct Keep {
 
 /// Those of the lines that have letters.
 pub async fn held(database: &Database, lines: Vec<i64>) -> Result<HashSet<i64>> {
-    let connection = database.connect(Profile::Queue).await?;
     let sql = "SELECT asked FROM unnest($1) AS asked WHERE (SELECT true FROM {letters} WHERE line = asked ORDER BY seq LIMIT 1)";
-    Ok(connection.transaction(connection.query(sql, &[&lines])).await?.iter().map(|row| row.get(0)).collect())
+    Ok(database.query(Profile::Queue, sql, &[&lines]).await?.iter().map(|row| row.get(0)).collect())
 }
 
 /// Stores a message at the end of its aggregate's line. Resolves to false, and stores nothing, if there is no line.

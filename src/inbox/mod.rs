@@ -41,19 +41,16 @@ pub async fn unfinished(database: &Database, origins: &[Origin], sessions: Vec<S
 
 /// Whether any event that a handler or a session enqueued is undelivered.
 pub async fn has_outgoing(database: &Database) -> Result<bool> {
-    let connection = database.connect(Profile::Queue).await?;
     let sql = "SELECT FROM {outbox} WHERE {caused} ORDER BY inbox_queue, inbox_message_id, seq LIMIT 1";
-    Ok(connection.transaction(connection.execute(sql, &[])).await? > 0)
+    Ok(!database.query(Profile::Queue, sql, &[]).await?.is_empty())
 }
 
 /// Deletes expired claims in batches, resting between them. Resolves to whether it ran out of time first.
 pub async fn purge(database: &Database, time: Duration) -> Result<bool> {
     let (began, mut reached) = (Instant::now(), None::<SystemTime>);
     while began.elapsed() < time {
-        let (batch_began, connection) = (Instant::now(), database.connect(Profile::Queue).await?);
-        let row =
-            connection.transaction(connection.query_one(include_str!("purge.sql"), &[&reached, &PURGE_BATCH])).await?;
-        drop(connection);
+        let batch_began = Instant::now();
+        let row = database.query_one(Profile::Queue, include_str!("purge.sql"), &[&reached, &PURGE_BATCH]).await?;
         if row.get::<_, i64>(0) < PURGE_BATCH {
             return Ok(false);
         }

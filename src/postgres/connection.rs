@@ -22,6 +22,9 @@ use super::{Lock, Param, Table};
 use crate::error::{Code, Error, Result};
 use crate::net::silence;
 
+/// How `begin_queue.sql` begins.
+const BEGIN_QUEUE: &str = "BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE";
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Profile {
     /// The relay's own statements: short, each meant for one index, and prepared where the connection allows it.
@@ -67,14 +70,13 @@ impl Connection {
 
     pub async fn begin(&self) -> Result<()> {
         self.in_transaction.store(true, Relaxed);
-        let sql = match self.table.render(self.profile.begin()) {
+        let sql = match self.profile {
             // On a backend of its own, the queue's settings are made once. If they are rolled back, it is closed.
-            sql if self.profile == Profile::Queue && self.is_direct() => match self.session().tuned.swap(true, Relaxed)
-            {
-                true => sql.lines().take(1).collect(),
-                false => sql.replace("SET LOCAL", "SET"),
+            Profile::Queue if self.is_direct() => match self.session().tuned.swap(true, Relaxed) {
+                true => BEGIN_QUEUE.into(),
+                false => self.table.render(self.profile.begin()).replace("SET LOCAL", "SET"),
             },
-            sql => sql,
+            profile => self.table.render(profile.begin()),
         };
         // A pooled connection may have died in silence, and must not take a long deadline to show it.
         self.within(Profile::Queue.deadline(), self.session().client.batch_execute(&sql)).await

@@ -16,6 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use deadpool::managed::{Pool, PoolError};
+use tokio_postgres::Row;
 
 pub use connection::{Connection, Profile};
 pub use errors::{explain_state, refuses_login};
@@ -54,6 +55,17 @@ impl Database {
             Err(PoolError::Backend(error)) => Err(error),
             Err(_) => Err(Error::new(Code::Closed, "The outbox was closed during the call")),
         }
+    }
+
+    /// Runs one statement in a transaction of its own.
+    pub async fn query(&self, profile: Profile, template: &str, params: &[&dyn Param]) -> Result<Vec<Row>> {
+        let connection = self.connect(profile).await?;
+        connection.transaction(connection.query(template, params)).await
+    }
+
+    pub async fn query_one(&self, profile: Profile, template: &str, params: &[&dyn Param]) -> Result<Row> {
+        let connection = self.connect(profile).await?;
+        connection.transaction(connection.query_one(template, params)).await
     }
 
     pub fn close_idle(&self, longer_than: Duration) {

@@ -57,11 +57,7 @@ impl Stored {
         Self { id, seq: row.get(1), key: row.get(2), parked: row.get(3), place: None, event: Arc::new(event), has_body }
     }
 
-    pub fn at(self, place: Option<Tid>) -> Self {
-        Self { place, ..self }
-    }
-
-    /// The row without its event, for when only its place matters.
+    /// The row without its event, for when only its id and its key matter.
     pub fn bare(self) -> Self {
         Self { event: Arc::default(), ..self }
     }

@@ -83,6 +83,7 @@ impl Table {
             "failed" => "(processed_at IS NULL AND retry_at IS NOT NULL)".into(),
             "scheduled" => "(processed_at IS NULL AND deliver_at IS NOT NULL)".into(),
             "caused" => "(processed_at IS NULL AND inbox_queue IS NOT NULL)".into(),
+            "delivered" => "processed_at = statement_timestamp(), parked = false, retry_at = NULL".into(),
             "event" => self.render(include_str!("event_columns.sql")),
             _ => match name.split_once(':') {
                 Some(("name", suffix)) => identifier(&format!("{}_{suffix}", self.name)),

@@ -40,6 +40,10 @@ impl Floor {
         self.lanes == [i64::MIN; LANES]
     }
 
+    pub fn highest_seen(&self) -> i64 {
+        self.highest_seen
+    }
+
     /// This number has been drawn.
     pub fn saw(&mut self, seq: i64) {
         self.highest_seen = self.highest_seen.max(seq);

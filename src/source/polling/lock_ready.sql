@@ -9,6 +9,9 @@ SELECT
   set_config('pg_outbox_relay.lanes', ARRAY(
     SELECT lane FROM head WHERE CASE WHEN seq <= $3 AND NOT paused THEN pg_try_advisory_xact_lock({lock} + lane) END LIMIT $4
   )::text, true)::int4[],
-  paused, retention = interval '0', pg_backend_pid(),
-  concat(pg_postmaster_start_time(), pg_relation_filenode({regclass})), now()
-FROM {meta}
+  paused, retention = interval '0',
+  -- For continuity.rs.
+  pg_backend_pid(), inet_client_port(), now(),
+  concat_ws(' ', pg_postmaster_start_time(), pg_relation_filenode({regclass}), pg_relation_filenode(sequence)),
+  CASE WHEN has_sequence_privilege(sequence, 'SELECT, USAGE') THEN coalesce(pg_sequence_last_value(sequence), 0) END
+FROM {meta}, to_regclass(pg_get_serial_sequence({regclass}::text, 'seq')) AS sequence

@@ -12,13 +12,16 @@ use super::shares::Shares;
 use super::{Claim, Demand, Lanes};
 use crate::error::Result;
 use crate::postgres::rows::{EVENT_COLUMNS, Page, Stored};
-use crate::postgres::{Connection, Database, Profile};
+use crate::postgres::{Connection, Database, Profile, Tid};
 
 /// Reading pg_locks briefly stops the server's lock manager.
 const WRITERS_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Keeps a snapshot until the pass ends, so that no row that it reads is removed, and its place given to another.
 const PIN: &str = "DECLARE pin CURSOR FOR SELECT";
+
+/// The last number that had been drawn, if it was asked for, and who was writing after that.
+type Writers = (Option<i64>, Vec<Writer>);
 
 #[derive(Default)]
 pub struct Scanner {
@@ -45,25 +48,27 @@ impl Scanner {
         let ceiling = demand.until.map_or(i64::MAX, |(seq, _)| seq);
         let (max_lanes, limit) = (demand.max_lanes.min(demand.max_events), demand.max_events as i64);
         let caps = self.shares.caps(demand.max_events / max_lanes);
-        let pinned = demand.backlog;
         loop {
             let (mut page, mut behind) = (Page::new(PASS_BYTES), Vec::new());
             let sort = |row: Row| match Stored::decode(&row) {
                 stored if ordered && row.get::<_, Option<bool>>(EVENT_COLUMNS).is_some() => behind.push(stored.bare()),
-                stored => page.push(stored.at(pinned.then(|| row.get(EVENT_COLUMNS + 1)))),
+                mut stored => {
+                    stored.place = row.get::<_, Option<Tid>>(EVENT_COLUMNS + 1).filter(|_| demand.backlog);
+                    page.push(stored);
+                }
             };
             let floors = self.floor.lanes();
 
             let (_, (), writers, mut locked, _) = try_join5(
                 connection.begin(),
-                async { if pinned { connection.script(PIN).await } else { Ok(()) } },
+                async { if demand.backlog { connection.script(PIN).await } else { Ok(()) } },
                 self.writers(&connection),
                 connection.query(include_str!("lock_ready.sql"), &[&lanes, &floors, &ceiling, &(max_lanes as i64)]),
                 connection.for_each(include_str!("read_ready.sql"), &[&floors, &limit, &caps], sort),
             )
             .await?;
             let Some(locked) = locked.pop() else { return connection.commit().await.map(|()| None) };
-            if !self.continuity.holds(&connection, locked.get(4), locked.get(5), locked.get(6)).await? {
+            if !self.continuity.holds(&connection, &locked, self.floor.highest_seen()).await? {
                 let scanned_all = self.floor.is_lowest();
                 self.forget_floor();
                 if !scanned_all {
@@ -72,14 +77,8 @@ impl Scanner {
                 }
             }
 
-            if let Some((drawn, writers)) = writers {
-                drawn.into_iter().for_each(|seq| self.floor.saw(seq));
-                self.floor.writers_are(writers);
-            }
             let heads: Vec<(i32, Option<i64>)> = lanes.iter().copied().zip(locked.get::<_, Vec<_>>(0)).collect();
-            heads.iter().for_each(|&(lane, seq)| self.floor.first_ready(lane, seq));
-            let read = page.rows.iter().chain(&behind).map(|row| row.seq);
-            heads.iter().filter_map(|&(_, seq)| seq).chain(read).for_each(|seq| self.floor.saw(seq));
+            self.raise_floor(writers, &heads, page.rows.iter().chain(&behind).map(|row| row.seq));
 
             let wanted = heads.iter().filter(|(_, seq)| seq.is_some_and(|seq| seq <= ceiling)).map(|&(lane, _)| lane);
             let mut claim = Claim { behind, ..Claim::new(connection, &locked, wanted.collect(), page) };
@@ -91,6 +90,16 @@ impl Scanner {
             }
             return Ok(Some(claim));
         }
+    }
+
+    /// `heads` has each lane's first ready event, by a scan that followed `writers`.
+    fn raise_floor(&mut self, writers: Option<Writers>, heads: &[(i32, Option<i64>)], read: impl Iterator<Item = i64>) {
+        if let Some((drawn, writers)) = writers {
+            drawn.into_iter().for_each(|seq| self.floor.saw(seq));
+            self.floor.writers_are(writers);
+        }
+        heads.iter().for_each(|&(lane, seq)| self.floor.first_ready(lane, seq));
+        heads.iter().filter_map(|&(_, seq)| seq).chain(read).for_each(|seq| self.floor.saw(seq));
     }
 
     /// Works out which lanes were not tried, and which lane has the first turn next time.
@@ -109,7 +118,7 @@ impl Scanner {
 
     /// Who is writing, if it is time to ask. A new floor also gets the last number that was drawn, so that it can rise
     /// before any event comes.
-    async fn writers(&mut self, connection: &Connection) -> Result<Option<(Option<i64>, Vec<Writer>)>> {
+    async fn writers(&mut self, connection: &Connection) -> Result<Option<Writers>> {
         let first = self.asked_for_writers.is_none();
         let rested = self.asked_for_writers.is_none_or(|then| then.elapsed() >= WRITERS_INTERVAL);
         if !(first || (rested && self.floor.wants_writers())) {

@@ -49,7 +49,7 @@ impl Failures {
     }
 }
 
-/// Applies the verdicts and commits, in one round trip. The caller holds the rows' lanes.
+/// Applies the verdicts and commits. The caller holds the rows' lanes.
 pub async fn settle(connection: &Connection, verdicts: &[(&Stored, Verdict)], delete_delivered: bool) -> Result<()> {
     let (mut delivered, mut waiting, mut failures) = (Vec::new(), Vec::new(), Failures::default());
     for (row, verdict) in verdicts {
@@ -61,19 +61,15 @@ pub async fn settle(connection: &Connection, verdicts: &[(&Stored, Verdict)], de
             Verdict::Lease { parks } => failures.push(row, *parks, Some(LEASE), None),
         }
     }
-    if mark_in_place(connection, &delivered, delete_delivered).await? {
-        delivered.clear();
-    }
-    let delivered = delivered.iter().map(|row| row.id).collect();
+    let delivered = mark_in_place(connection, &delivered, delete_delivered).await?;
     let mut lines: Vec<i64> = verdicts.iter().filter(|(row, _)| row.parked).map(|(row, _)| row.key).collect();
     lines.sort_unstable();
     lines.dedup();
 
-    let by_id = mark_delivered(delete_delivered, "id");
     let mark =
         async |sql: &str, ids: Vec<Uuid>| if ids.is_empty() { Ok(0) } else { connection.execute(sql, &[&ids]).await };
     try_join5(
-        mark(&by_id, delivered),
+        mark(by_id(delete_delivered), delivered),
         mark("UPDATE {outbox} SET parked = true WHERE id = ANY($1)", waiting),
         failures.write(connection),
         revive(connection, lines),
@@ -88,25 +84,32 @@ pub async fn rehearse(connection: &Connection, rows: &[Stored], delete_delivered
     let ids: Vec<Uuid> = rows.iter().map(|row| row.id).collect();
     try_join3(
         connection.script("SAVEPOINT rehearsal; SET CONSTRAINTS ALL IMMEDIATE"),
-        connection.execute(&mark_delivered(delete_delivered, "id"), &[&ids]),
+        connection.execute(by_id(delete_delivered), &[&ids]),
         connection.script("ROLLBACK TO rehearsal"),
     )
     .await
     .map(drop)
 }
 
-/// Spares PostgreSQL a search of the primary key for each row, at the price of a round trip. Resolves to whether that
-/// marked them all: one that somebody has changed since it was read has moved.
-async fn mark_in_place(connection: &Connection, rows: &[&Stored], delete: bool) -> Result<bool> {
-    let places: Option<Vec<_>> = rows.iter().map(|row| row.place).collect();
-    let Some(mut places) = places.filter(|places| !places.is_empty()) else { return Ok(false) };
+/// Spares PostgreSQL a search of the primary key for each row, at the price of a round trip. Resolves to the ids that
+/// may still need marking: a row that somebody has changed since it was read has moved.
+async fn mark_in_place(connection: &Connection, rows: &[&Stored], delete: bool) -> Result<Vec<Uuid>> {
+    let mut places: Vec<_> = rows.iter().filter_map(|row| row.place).collect();
     places.sort_unstable();
-    Ok(connection.execute(&mark_delivered(delete, "ctid"), &[&places]).await? == places.len() as u64)
+    let sql = match delete {
+        true => "DELETE FROM ONLY {outbox} WHERE ctid = ANY($1)",
+        false => "UPDATE ONLY {outbox} SET {delivered} WHERE ctid = ANY($1)",
+    };
+    let marked = if places.is_empty() { 0 } else { connection.execute(sql, &[&places]).await? };
+    Ok(if marked == rows.len() as u64 { Vec::new() } else { rows.iter().map(|row| row.id).collect() })
 }
 
-fn mark_delivered(delete: bool, column: &str) -> String {
-    let update = "UPDATE {outbox} SET processed_at = statement_timestamp(), parked = false, retry_at = NULL";
-    format!("{} WHERE {column} = ANY($1)", if delete { "DELETE FROM {outbox}" } else { update })
+fn by_id(delete: bool) -> &'static str {
+    match delete {
+        true => "DELETE FROM {outbox} WHERE id = ANY($1)",
+        // No row is marked twice. A plain IS NULL could draw the planner to an index of an adopted table's.
+        false => "UPDATE {outbox} SET {delivered} WHERE id = ANY($1) AND num_nulls(processed_at) = 1",
+    }
 }
 
 /// Lets each of these aggregates' waiting lines go on, if nothing holds it up any more.

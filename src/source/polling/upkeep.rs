@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use futures_util::future::{try_join, try_join3};
+use futures_util::future::{try_join, try_join4};
 use futures_util::try_join;
 
 use super::requeue::requeue;
@@ -27,8 +27,7 @@ pub async fn verify(database: &Database) -> Result<()> {
 /// The same for a consumer, which also reads and writes the inbox's tables.
 pub async fn verify_inbox(database: &Database) -> Result<()> {
     verify(database).await?;
-    let connection = database.connect(Profile::Queue).await?;
-    connection.transaction(connection.script("SELECT FROM {inbox}, {letters}, {crashes} WHERE false")).await
+    database.query(Profile::Queue, "SELECT FROM {inbox}, {letters}, {crashes} WHERE false", &[]).await.map(drop)
 }
 
 /// Fails if the database cannot be written to.
@@ -44,9 +43,7 @@ pub struct Survey {
 }
 
 pub async fn survey(database: &Database) -> Result<Survey> {
-    let connection = database.connect(Profile::Queue).await?;
-    let Some(row) = connection.transaction(connection.query(include_str!("survey.sql"), &[])).await?.pop() else {
-        drop(connection);
+    let Some(row) = database.query(Profile::Queue, include_str!("survey.sql"), &[]).await?.pop() else {
         return verify(database).await.map(|()| Survey::default());
     };
     schema::check_versions(&database.table, row.get(3), row.get(4))?;
@@ -56,8 +53,7 @@ pub async fn survey(database: &Database) -> Result<Survey> {
 
 /// The highest number of any ready event, and the server's time.
 pub async fn ceiling(database: &Database) -> Result<(i64, SystemTime)> {
-    let connection = database.connect(Profile::Queue).await?;
-    let row = connection.transaction(connection.query_one(include_str!("ceiling.sql"), &[&Lanes::ALL.from(0)])).await?;
+    let row = database.query_one(Profile::Queue, include_str!("ceiling.sql"), &[&Lanes::ALL.from(0)]).await?;
     Ok((row.get(0), row.get(1)))
 }
 
@@ -75,10 +71,9 @@ pub async fn promote(database: &Database) -> Result<bool> {
 
 /// Frees those of the lanes that a frozen relay holds. That is reported, as the error of the result.
 pub async fn evict(database: &Database, lanes: Lanes) -> Result<Option<Error>> {
-    let connection = database.connect(Profile::Queue).await?;
-    let ended = connection.transaction(connection.execute(include_str!("evict.sql"), &[&lanes.from(0)])).await?;
+    let ended = database.query(Profile::Queue, include_str!("evict.sql"), &[&lanes.from(0)]).await?;
     let what = "Another relay was frozen in the middle of a pass, so its session was ended and its events taken over";
-    Ok((ended > 0).then(|| Error::new(Code::RelayEvicted, what)))
+    Ok((!ended.is_empty()).then(|| Error::new(Code::RelayEvicted, what)))
 }
 
 /// Mends what an UPDATE or DELETE by hand can break. Resolves to whether the floors are wrong.
@@ -113,8 +108,10 @@ impl Purge {
         // With no retention, the role needs no right to delete.
         let turn = "SELECT FROM {meta} WHERE retention IS NOT NULL OR $1 IS NOT NULL";
 
-        let (_, wanted, locked) =
-            try_join3(connection.begin(), connection.execute(turn, &[&self.older_than_ms]), async {
+        // The table before its settings, as a TRUNCATE of both takes them, or the two could deadlock.
+        let table = connection.script("SELECT FROM {outbox} WHERE false");
+        let (_, (), wanted, locked) =
+            try_join4(connection.begin(), table, connection.execute(turn, &[&self.older_than_ms]), async {
                 if self.waits {
                     connection.lock(Lock::History).await.map(|()| true)
                 } else {
