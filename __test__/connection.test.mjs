@@ -123,7 +123,7 @@ test("the relay's application_name includes the app's", async (t) => {
   assert.equal((await until(named, 'a named connection')).application_name, 'pg-outbox-relay (shop)');
 });
 
-test('settings that cannot work make start reject, and the error does not show the password', async (t) => {
+test('settings that cannot work make start and a transaction reject, and the error does not show the password', async (t) => {
   const { fields } = await setUp(t);
   const { host, port, user } = fields;
   const cases = {
@@ -135,9 +135,11 @@ test('settings that cannot work make start reject, and the error does not show t
   for (const [name, [options, code, pattern]] of Object.entries(cases)) {
     await t.test(name, async (t) => {
       const { outbox } = openOutbox(t, { pool: openPool(t, options) });
+      const isExplained = (error) => outboxError(code, pattern)(error) && !/hunter2|p@ss/.test(inspect(error));
+      await assert.rejects(async () => outbox.relay({ sink }).start(), isExplained);
       await assert.rejects(
-        async () => outbox.relay({ sink }).start(),
-        (error) => outboxError(code, pattern)(error) && !/hunter2|p@ss/.test(inspect(error)),
+        outbox.transaction(() => {}),
+        isExplained,
       );
     });
   }

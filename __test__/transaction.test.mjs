@@ -79,3 +79,10 @@ test('an enqueue that is not awaited still commits with its transaction', async 
   });
   assert.equal((await counts()).events, 3);
 });
+
+test("its enqueue says so when it is called like the outbox's", async (t) => {
+  const { assertNothingKept, placeOrderAnd } = await setUp(t);
+  const mistaken = placeOrderAnd(({ client, enqueue }) => enqueue(client, event(1, 2)));
+  await assert.rejects(mistaken, outboxError('INVALID_EVENT', /takes no client/));
+  await assertNothingKept();
+});

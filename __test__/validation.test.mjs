@@ -101,6 +101,8 @@ test('a bad option is refused by name', async (t) => {
   const handler = { type: 'handler', publish() {} };
   const relay = (options) => outbox.relay({ sink: handler, ...options });
   const rabbitMq = (options) => relay({ sink: { type: 'rabbitmq', url: process.env.TEST_AMQP_URL, ...options } });
+  const from = { type: 'rabbitmq', url: process.env.TEST_AMQP_URL, queue: 'unused' };
+  const consumer = (options) => outbox.consumer({ from, handler() {}, ...options });
 
   const cases = [
     [() => createOutbox({ tabel: 'events' }), /"tabel".*table/],
@@ -124,6 +126,8 @@ test('a bad option is refused by name', async (t) => {
     [() => rabbitMq({ url: [] }), /options\.sink\.url/],
     [() => rabbitMq({ url: process.env.TEST_DATABASE_URL }), /amqp:\/\//],
     [() => rabbitMq({ tls: {} }), /amqps:\/\//],
+    [() => consumer({ relay: { maxAttempts: 0 } }), /options\.relay\.maxAttempts/],
+    [() => consumer({ relay: { intervalMs: 5 } }), /options\.relay\.intervalMs does not apply/],
     [() => relay().start({ interval: 2000 }), /"interval".*intervalMs/],
     [() => relay().start({ intervalMs: '2000' }), /options\.intervalMs/],
     [() => relay().stop({ timeoutMs: -1 }), /options\.timeoutMs/],

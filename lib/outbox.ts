@@ -12,7 +12,7 @@ import { type OutboxOptions, outboxOptions } from './outbox-options';
 import { Owner } from './owner';
 import type { Relay } from './relay';
 import type { RelayOptions } from './relay-options';
-import { callback, parse } from './shape';
+import { callback, isRecord, parse } from './shape';
 import { Table } from './table';
 import { PoolTransaction, type Transaction } from './transaction';
 
@@ -49,7 +49,7 @@ export class Outbox<Events extends EventMap = AnyEvents> extends OutboxAdmin<Eve
   relay(options: RelayOptions<Events> = {}): Relay {
     const relay = new lazy.Relay(this.#owner, options);
     // A streamed table is another table, with a sink of its own.
-    if (typeof options.source !== 'object') this.#owner.sink.declare(options.sink ?? { type: 'rabbitmq' });
+    if (!isRecord(options.source)) this.#owner.sink.declare(options.sink ?? { type: 'rabbitmq' });
     return relay;
   }
 

@@ -11,6 +11,22 @@ export function transactionAborted(cause?: unknown): OutboxError {
   );
 }
 
+/** It has no cause: an invalid URL's error carries the URL, password and all. */
+export function unreadableSettings(thrown: unknown): OutboxError {
+  const advice = 'In a URL, write characters such as # / ? in the password as %23 %2F %3F.';
+  return new OutboxError('INVALID_OPTION', `pg cannot read the database settings: ${messageOf(thrown)}. ${advice}`);
+}
+
+/** A pooler's refusals and those of TLS have no state of their own. */
+const REFUSAL = /authentication|no such (database|user)|does not support SSL|certificate/i;
+
+/** For a failure to get a connection from the pool. */
+export function explainLoginError(cause: unknown): OutboxError {
+  if (!REFUSAL.test(messageOf(cause))) return explainSqlError(cause);
+  const advice = 'Check the user, password, database name and TLS settings.';
+  return new OutboxError('DATABASE_REFUSED', `PostgreSQL: ${messageOf(cause)}. ${advice}`, { cause });
+}
+
 /** An ORM wraps the driver's error in one of its own, whose message may quote the parameters, and so a payload. */
 function driverError(thrown: unknown): unknown {
   for (let error = thrown, depth = 0; error && depth < 5; depth++) {

@@ -7,7 +7,7 @@ export class TableSink {
   private declared: unknown;
   private readonly assumed = new Map<object, unknown>();
 
-  /** That of the last relay that was made. */
+  /** That of the last relay that was made, or the last consumer that was given one. */
   get current(): unknown {
     return this.declared;
   }
@@ -18,7 +18,7 @@ export class TableSink {
       throw new OutboxError(
         'INVALID_OPTION',
         "A running consumer sends this table's events to another sink. " +
-          'Make the relay before you start the consumer, or give the consumer the same sink.',
+          'Give that consumer the same sink, or start it only after this.',
       );
     }
     this.declared = sink;

@@ -4,9 +4,10 @@ import { statementsOf } from './adapters/pg-statements';
 import { transactionEnded } from './adapters/transaction';
 import { enqueueInto } from './enqueue';
 import { type Cause, causes } from './enqueue/cause';
+import { OutboxError } from './errors';
 import type { AnyEvents, EventMap, NewEvent } from './event';
 import { endedByWork, lend } from './lent-client';
-import { explainSqlError, transactionAborted } from './sql-errors';
+import { explainLoginError, explainSqlError, transactionAborted, unreadableSettings } from './sql-errors';
 import type { Table } from './table';
 
 /** Writes events in the transaction that it came with. */
@@ -15,6 +16,16 @@ export interface Enqueue<Events extends EventMap = AnyEvents> {
   (event: NewEvent<Events>): Promise<string>;
   /** Writes them in one statement, and resolves to their ids in order. */
   (events: readonly NewEvent<Events>[]): Promise<string[]>;
+}
+
+/** Makes the `enqueue` of a transaction, which is easily mistaken for the outbox's own. */
+export function bindEnqueue(client: object, write: (input: unknown) => Promise<string | string[]>): Enqueue {
+  const mistaken = () =>
+    new OutboxError(
+      'INVALID_EVENT',
+      'This enqueue belongs to its transaction and takes no client: call enqueue(event).',
+    );
+  return ((input: unknown) => (input === client ? Promise.reject(mistaken()) : write(input))) as Enqueue;
 }
 
 /** An open transaction. Neither field may be used after it has ended. */
@@ -42,24 +53,24 @@ export class PoolTransaction {
     work: (transaction: Transaction, rows: number) => T,
     first?: { text: string; values: string[] },
   ): Promise<Awaited<T>> {
-    const client = await this.pool.connect().catch(explained);
+    const client = await connect(this.pool);
     // A pool stops listening to a client that it has lent out, and an unheard 'error' would end the process.
     this.client = client.on('error', this.onError);
 
     let open = true;
     const lent = lend(client, () => open && !this.severed);
     if (cause) causes.set(lent, cause);
-    const enqueue = async (input: unknown) => {
+    const enqueue = bindEnqueue(lent, async (input) => {
       if (!open || this.severed) throw transactionEnded();
       return enqueueInto(this.table, lent, input);
-    };
+    });
     const step = (sql: string) =>
       this.severed ? Promise.reject(transactionEnded()) : client.query(sql).catch(explained);
 
     try {
       if (!first || this.severed) await step('BEGIN');
       const rows = first && (await statementsOf(client).beginWith(client, first.text, first.values).catch(explained));
-      const result = await work({ client: lent, enqueue: enqueue as Enqueue }, rows ?? 0);
+      const result = await work({ client: lent, enqueue }, rows ?? 0);
       open = false;
       // A script can end the transaction without beginning with the word.
       if (isIdle(client)) throw endedByWork();
@@ -92,6 +103,14 @@ export class PoolTransaction {
   private readonly onError = () => {
     this.lostConnection = true;
   };
+}
+
+function connect(pool: Pool): Promise<PoolClient> {
+  try {
+    return pool.connect().catch((error) => Promise.reject(explainLoginError(error)));
+  } catch (error) {
+    throw unreadableSettings(error);
+  }
 }
 
 const isIdle = (client: PgClient) => client.readyForQuery && client.getTransactionStatus?.() === 'I';

@@ -6,7 +6,7 @@ import pg from 'pg';
 import { openOutbox, openPool } from '../support/fixture.mjs';
 import { inlets } from '../support/inlets/index.mjs';
 import { until } from '../support/until.mjs';
-import { QUICK_RETRIES, record, recordAndReply, scenario, series } from './scenario.mjs';
+import { QUICK_RETRIES, record, recordAndReply, scenario, series, spread } from './scenario.mjs';
 
 const open = async (t) => scenario(t, await inlets[0].open(t));
 
@@ -67,4 +67,27 @@ test("a copy of a handler's context has its signal", async (t) => {
   });
   await untilEffects(1);
   assert(copy.signal instanceof AbortSignal);
+});
+
+test('no handler spends its time-out waiting for a connection, however high the concurrency', async (t) => {
+  const { url, start, send, effects, untilEffects } = await open(t);
+  const pool = openPool(t, { connectionString: url, max: 2 });
+  let mostWaiting = 0;
+  await send(spread('a', 20));
+  const handler = (message, context) => {
+    mostWaiting = Math.max(mostWaiting, pool.waitingCount);
+    return record(message, context);
+  };
+  await start({ handler, concurrency: 20 }, openOutbox(t, { pool }).outbox);
+  await untilEffects(20);
+  assert.deepEqual([mostWaiting, (await effects()).length], [0, 20]);
+});
+
+test('a consumer with no sink takes that of another on its table', async (t) => {
+  const { outbox, from, sink, start, send, replies } = await open(t);
+  outbox.consumer({ from, sink, handler: record });
+  await send('a:1');
+  await start({ sink: undefined, handler: recordAndReply });
+  await until(() => replies().length > 0);
+  assert.deepEqual(replies(), ['a:1']);
 });

@@ -8,6 +8,14 @@ const HOUR_MS = 3_600_000;
 const RARELY = { intervalMs: HOUR_MS };
 
 describe('an event with deliverAt', { concurrency: true }, () => {
+  it('takes a time as psql prints it', async (t) => {
+    const { commit, sql } = await scenario(t);
+    await commit(named('a:1', { deliverAt: '2130-01-31 09:00:00.123456+02' }));
+    assert.deepEqual(await sql('SELECT deliver_at FROM outbox'), [
+      { deliver_at: new Date('2130-01-31T07:00:00.123Z') },
+    ]);
+  });
+
   for (const writer of ['this outbox', 'plain SQL']) {
     it(`that ${writer} wrote arrives when it is due and not before, whatever intervalMs is`, async (t) => {
       const { commit, sql, start } = await scenario(t);

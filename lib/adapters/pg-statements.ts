@@ -12,9 +12,12 @@ class Statements {
   /** A pooler makes up the process id that it gives at login. Unknown until a first INSERT has returned the real one. */
   private direct: boolean | undefined;
   private readonly names = new Map<string, string>();
+  private prepared = 0;
 
   constructor(client: PgClient) {
     client.connection?.on('commandComplete', ({ text }: { text?: string }) => {
+      if (text === 'DISCARD ALL' || text === 'DEALLOCATE ALL') this.prepared = 0;
+      // Which one a single DEALLOCATE removed is not said, so ours may be gone, or may still take memory.
       if (text === 'DISCARD ALL' || text?.startsWith('DEALLOCATE')) this.names.clear();
     });
   }
@@ -40,6 +43,7 @@ class Statements {
     if (name && !known) {
       await client.query(`PREPARE ${name} AS ${text}`).catch((error) => {
         this.names.delete(text);
+        this.prepared -= 1;
         throw error;
       });
     }
@@ -52,7 +56,8 @@ class Statements {
   }
 
   private nameOf(text: string): string | undefined {
-    if (this.direct && !this.names.has(text) && this.names.size < MAX_STATEMENTS) {
+    if (this.direct && !this.names.has(text) && this.prepared < MAX_STATEMENTS) {
+      this.prepared += 1;
       this.names.set(text, `outbox_${randomBytes(8).toString('hex')}`);
     }
     return this.names.get(text);

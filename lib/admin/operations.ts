@@ -170,7 +170,7 @@ export const retryOptions: Check<Pick<ActionOptions, 'onProgress'>> = (value, pa
 };
 
 const CENTURY_MS = 100 * 365 * 86_400_000;
-export const retention: Check<{ ms: number | null } | undefined> = (value, path) => {
+const retention: Check<{ ms: number | null } | undefined> = (value, path) => {
   if (value === undefined) return undefined;
   return { ms: value === null || value === Infinity ? null : integer(0, CENTURY_MS)(value, path) };
 };

@@ -55,8 +55,3 @@ function withFiles(tls: Record<string, unknown>, folder: string) {
   );
   return Object.fromEntries(entries);
 }
-
-/** The later object's values count, where it has any. */
-export function overlay<A extends object, B extends object>(base: A | undefined, over: B): A & B {
-  return { ...base, ...Object.fromEntries(Object.entries(over).filter(([, value]) => value !== undefined)) } as A & B;
-}

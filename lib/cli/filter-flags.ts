@@ -1,7 +1,6 @@
 import { type Command, Option } from 'commander';
 import type { EventFilter } from '../admin/operations';
-import { overlay } from './config';
-import { misuse, moment } from './values';
+import { misuse, moment, overlay } from './values';
 
 export interface FilterFlags extends Omit<EventFilter, 'id'> {
   inbox?: boolean;

@@ -1,12 +1,11 @@
 import type { Command } from 'commander';
 import type { RelayOptions } from '../relay-options';
-import { overlay } from './config';
 import { log, onOutbox, setting, stopSignal, toggle } from './context';
 import { probes } from './probes';
 import { parseAddress, serve } from './server';
 import { sinkFrom, withSinkFlags } from './sink-flags';
 import { counted, number, print } from './terminal';
-import { misuse } from './values';
+import { misuse, overlay } from './values';
 
 interface Flags {
   listen?: string;

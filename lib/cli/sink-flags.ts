@@ -2,9 +2,9 @@
 
 import type { Command } from 'commander';
 import type { Sink } from '../relay-options';
-import { type Config, overlay } from './config';
+import type { Config } from './config';
 import { setting, toggle } from './context';
-import { misuse, readText } from './values';
+import { misuse, overlay, readText } from './values';
 
 interface SinkFlags {
   sink?: string;

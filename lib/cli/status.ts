@@ -34,7 +34,7 @@ export function addStatusCommand(program: Command): void {
         const heading = `${process.stdout.isTTY ? CLEAR_SCREEN : ''}${new Date().toISOString()}`;
         print(heading, 'error' in found ? paint('failure', oneLine(found.error.message)) : render(found), '');
       }
-      await sleep(flags.interval ?? 2000, undefined, stop).catch(() => {});
+      await sleep(Math.max(flags.interval ?? 2000, 100), undefined, stop).catch(() => {});
     }
   });
 }

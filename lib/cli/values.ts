@@ -57,3 +57,8 @@ export function readText(path: string): string {
     return misuse(`${path} cannot be read as UTF-8 text: ${messageOf(error)}.`);
   }
 }
+
+/** The later object's values count, where it has any. */
+export function overlay<A extends object, B extends object>(base: A | undefined, over: B): A & B {
+  return { ...base, ...Object.fromEntries(Object.entries(over).filter(([, value]) => value !== undefined)) } as A & B;
+}

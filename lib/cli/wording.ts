@@ -13,5 +13,7 @@ const FLAGS: Record<string, string> = {
 export function inCommandTerms(message: string): string {
   return message
     .replace(FIELD, (_, name: string) => FLAGS[name] ?? `--${name.replace(/[A-Z]/g, '-$&').toLowerCase()}`)
+    .replace(/(call )?relay\.dropSlot\(\)/g, (_, call) => `${call ? 'run ' : ''}\`pg-outbox-relay slot drop <name>\``)
+    .replaceAll('outbox.migrationSql()', '`pg-outbox-relay migrate --sql`')
     .replace(CALL, (_, inbox, name, id) => `\`pg-outbox-relay ${name}${id ? ' <id>' : ''}${inbox ? ' --inbox' : ''}\``);
 }

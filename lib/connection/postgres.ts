@@ -2,7 +2,8 @@
 // options, so that they mean the same on both sides.
 
 import type { Client, ClientConfig, Pool, PoolClient } from 'pg';
-import { messageOf, OutboxError } from '../errors';
+import { OutboxError } from '../errors';
+import { unreadableSettings } from '../sql-errors';
 import { type TlsOptions, type TlsSettings, tlsSettings } from './tls';
 
 interface Parameters {
@@ -37,7 +38,7 @@ export interface Login {
 }
 
 type Hook = (client: PoolClient) => void;
-type PgPool = Pool & { Client: new (config: ClientConfig) => Client; options: { onConnect?: Hook; verify?: unknown } };
+type PgPool = Pool & { Client: new (config: ClientConfig) => Client; options: { onConnect?: Hook } };
 
 /** The pool of an outbox that was given none. pg is loaded here, so that importing this package stays cheap. */
 export function openPool(connectionString: string | undefined): Pool {
@@ -83,9 +84,7 @@ function readParameters(pool: PgPool): Parameters {
   try {
     return (new pool.Client(pool.options) as Client & { connectionParameters: Parameters }).connectionParameters;
   } catch (error) {
-    // No cause: an invalid URL's error carries the URL, password and all.
-    const advice = 'In a URL, write characters such as # / ? in the password as %23 %2F %3F.';
-    throw new OutboxError('INVALID_OPTION', `pg cannot read the database settings: ${messageOf(error)}. ${advice}`);
+    throw unreadableSettings(error);
   }
 }
 

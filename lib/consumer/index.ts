@@ -5,7 +5,7 @@ import { Lifecycle } from '../lifecycle';
 import { addon, errorFromWire, immediate, type NativeConsumer, request, type WireError } from '../native';
 import type { Owner } from '../owner';
 import { type Health, Relay } from '../relay';
-import { type StopOptions, stopOptions } from '../relay-options';
+import { ruleFields, type StopOptions, stopOptions } from '../relay-options';
 import { parse } from '../shape';
 import { report } from '../warnings';
 import { weakly } from '../weak';
@@ -47,6 +47,7 @@ export class Consumer extends EventEmitter<{ warning: [warning: OutboxError] }> 
       sql: handlingSql(owner.table, timeoutMs),
     };
     this.#parts = this.#assemble();
+    if (this.#options.sink !== undefined) owner.sink.declare(this.#options.sink);
   }
 
   /** Starts consuming, and keeps the process alive until `stop`. It rejects and warns as {@link Relay.start} does. */
@@ -103,12 +104,20 @@ export class Consumer extends EventEmitter<{ warning: [warning: OutboxError] }> 
     return this.#options.sink ?? this.#owner.sink.current ?? this.#options.from.defaultSink;
   }
 
+  #concurrency(): number {
+    const { max } = this.#setup.pool.options;
+    const { concurrency = Math.min(Math.max(1, Math.floor(max / 2)), 1000), transaction } = this.#options;
+    // A handler that waited for a connection would spend its time-out on that. An ORM has a pool of its own.
+    return transaction ? concurrency : Math.min(concurrency, max);
+  }
+
   #assemble() {
-    const { from, relay: relayOptions, ordering, maxAttempts, onDead, retryDelayMs, maxRetryDelayMs } = this.#options;
-    const concurrency =
-      this.#options.concurrency ?? Math.min(Math.max(1, Math.floor(this.#setup.pool.options.max / 2)), 1000);
+    const { from, relay: relayOptions } = this.#options;
+    const rules = Object.entries(this.#options).filter(([name]) => name in ruleFields);
+    const concurrency = this.#concurrency();
     const config = JSON.stringify({
-      ...{ ordering, maxAttempts, onDead, retryDelayMs, maxRetryDelayMs, concurrency },
+      ...Object.fromEntries(rules),
+      concurrency,
       prefetch: this.#options.prefetch ?? Math.min(Math.max(250, concurrency * 10), 65_535),
       name: from.name,
       identity: { name: from.name, host: '', sink: '', streams: false },

@@ -43,7 +43,7 @@ export function kafkaSource(value: unknown, path: string) {
     'isolation.level': ['read_committed', 'a record of an aborted transaction must have no effect'],
   };
   const { brokers, tls, sasl, config } = value as KafkaSource;
-  const access = Object.entries(config ?? {}).filter(([name]) => /^(ssl|sasl|security|client)\./.test(name));
+  const access = Object.entries(config ?? {}).filter(([name]) => /^(enable\.)?(ssl|sasl|security|client)\./.test(name));
   const isClassic = connection.config?.['group.protocol']?.toLowerCase() !== 'consumer';
   return {
     type,

@@ -1,7 +1,7 @@
 import type { PoolClient } from 'pg';
 import type { AnyEvents, EventMap } from '../event';
 import type { Message } from '../message';
-import { type RelayOptions, ruleFields, type Sink } from '../relay-options';
+import { type RelayOptions, relayOptions, ruleFields, type Sink } from '../relay-options';
 import {
   anything,
   type Check,
@@ -54,7 +54,7 @@ export interface ConsumerOptions<Events extends EventMap = AnyEvents, Client = P
   relay?: Omit<RelayOptions<Events>, 'sink' | 'logger' | 'source'> & { source?: 'polling' | 'wal' };
   /** Finds a message's id, for producers that keep it elsewhere. If it finds none, the broker's counts. */
   messageId?(message: Message<Events>): string | number | bigint | null | undefined;
-  /** How many handlers may run at once, each for another aggregate. By default half of the pool. */
+  /** How many handlers may run at once, each for another aggregate. By default half of the pool, and at most all. */
   concurrency?: number;
   /** How many messages may be held unacknowledged. By default 250, or more for a high `concurrency`. */
   prefetch?: number;
@@ -74,7 +74,6 @@ export interface ConsumerOptions<Events extends EventMap = AnyEvents, Client = P
   logger?: Logger;
 }
 
-/** The relay checks the rest. */
 const relay: Check<object> = (value, path) => {
   if (!isRecord(value)) expected('an object', value, path);
   for (const name of ['sink', 'logger']) {
@@ -83,6 +82,9 @@ const relay: Check<object> = (value, path) => {
   if (isRecord(value.source)) {
     throw new Misfit(`${path}.source must be 'polling' or 'wal': a handler's events are in the outbox table.`);
   }
+  if ('intervalMs' in value) throw new Misfit(`${path}.intervalMs does not apply: the consumer wakes its own relay.`);
+  // The relay checks them too, but as options of its own.
+  relayOptions({ ...value, sink: { type: 'handler', publish() {} } }, path);
   return value;
 };
 

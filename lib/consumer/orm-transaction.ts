@@ -15,7 +15,7 @@ import { OutboxError } from '../errors';
 import type { AnyEvents } from '../event';
 import { explainSqlError, explainWriteError } from '../sql-errors';
 import type { Table } from '../table';
-import type { Enqueue, Transaction } from '../transaction';
+import { bindEnqueue, type Transaction } from '../transaction';
 import type { Work } from './options';
 
 type Handle<T> = (transaction: Transaction<AnyEvents, object>, claimed: number) => Promise<T>;
@@ -72,10 +72,10 @@ export class OrmTransaction {
     const adapter = adapt(client);
     const identity = adapter.identity ?? client;
     let open = true;
-    const enqueue = async (input: unknown) => {
+    const enqueue = bindEnqueue(client, async (input) => {
       if (!open) throw transactionEnded();
       return enqueueInto(this.table, client, input);
-    };
+    });
     const interrupted = new Promise<never>((_, reject) => {
       this.interrupt = () => {
         open = false;
@@ -86,7 +86,7 @@ export class OrmTransaction {
     const run = async () => {
       const claimed = await this.claim(adapter, begin, cause);
       if (!open) throw transactionEnded();
-      return { claimed, result: await handle({ client, enqueue: enqueue as Enqueue }, claimed) };
+      return { claimed, result: await handle({ client, enqueue }, claimed) };
     };
 
     // Drizzle does not listen to a pg client that it holds, and an unheard 'error' would end the process.

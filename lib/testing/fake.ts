@@ -7,7 +7,7 @@ import type { AnyEvents, EventMap, NewEvent } from '../event';
 import { type Claim, claim } from '../inbox';
 import { callback, expected, isRecord, object, optional, parse } from '../shape';
 import { Table } from '../table';
-import type { Enqueue, Transaction } from '../transaction';
+import { bindEnqueue, type Transaction } from '../transaction';
 import { type EnqueuedEvent, fromRow } from './enqueued';
 
 /** The options of {@link createFakeOutbox}. */
@@ -91,7 +91,7 @@ export function createFakeOutbox(options: FakeOutboxOptions = {}): FakeOutbox {
     const pending: Pending = { open: true, events: [], keys: [] };
     transactions.set(client, pending);
     try {
-      const result = await run({ client, enqueue: ((input: unknown) => enqueue(client, input)) as Enqueue });
+      const result = await run({ client, enqueue: bindEnqueue(client, (input) => enqueue(client, input)) });
       for (const event of pending.events) events.push(event);
       return result;
     } catch (error) {
