@@ -5,6 +5,7 @@ import amqp from 'amqplib';
 import { defer, event, migratedOutbox } from './support/fixture.mjs';
 import { outboxError } from './support/outbox-checks.mjs';
 import { startProxy } from './support/proxy.mjs';
+import { startRabbitMq } from './support/servers/rabbitmq.mjs';
 import { openRabbitMq } from './support/sinks/rabbitmq.mjs';
 import { until } from './support/until.mjs';
 
@@ -107,4 +108,13 @@ test('a virtual host that AMQP cannot carry is refused as an option', async (t) 
     const sink = { type: 'rabbitmq', url: `${AMQP_URL}/${vhost}` };
     assert.throws(() => outbox.relay({ sink }), outboxError('INVALID_OPTION', /virtual host/));
   }
+});
+
+test('a backlog is drained through the few channels that a broker may allow', async (t) => {
+  const broker = await startRabbitMq({ config: { channel_max: 4 } });
+  defer(t, () => broker.stop());
+  const { outbox, commit } = await migratedOutbox(t);
+  await commit(Array.from({ length: 3000 }, (_, n) => event(n, 1)));
+  const sink = { type: 'rabbitmq', url: broker.url, unroutable: 'drop' };
+  assert.deepEqual(await outbox.relay({ sink }).drain(), { delivered: 3000, failed: 0, remaining: 0 });
 });

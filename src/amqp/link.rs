@@ -58,6 +58,10 @@ impl Link {
         self.limits.frame_max as usize
     }
 
+    pub fn channel_max(&self) -> usize {
+        self.limits.channel_max.into()
+    }
+
     /// Ends the connection at once. Whatever is waiting on it fails.
     pub fn sever(&self) {
         self.wire.end(Failure::broken("it was given up"));

@@ -20,8 +20,6 @@ use crate::source::wal::pgoutput::{Change, Lsn, decode};
 use crate::source::wal::slot::Opened;
 use crate::source::wal::{Layout, Replication, Streamed, lost};
 
-/// How many batches may be out at once. RabbitMQ is faster with many small ones than with a few large ones.
-const ROUNDS: usize = 8;
 /// How often to look for retries that have become due.
 const TICK: Duration = Duration::from_millis(100);
 const PING_INTERVAL: Duration = Duration::from_secs(2);
@@ -48,9 +46,7 @@ impl<'a> Reader<'a> {
         Opened { connection, facts, backfill, .. }: Opened,
         silences: &'a mut u32,
     ) -> Result<()> {
-        // Events without aggregates have no order, but in one batch at a time they mostly keep it.
-        let unkeyed = source.columns.aggregate_id.is_none() && run.rules.ordering == Ordering::Aggregate;
-        let (sender, now) = (Sender::new(run.clone(), if unkeyed { 1 } else { ROUNDS }), Instant::now());
+        let (sender, now) = (Sender::new(run.clone()), Instant::now());
         let mut reader = Self {
             run,
             source,

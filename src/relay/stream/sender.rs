@@ -16,6 +16,9 @@ use crate::relay::run::Run;
 use crate::supervise::caught;
 use crate::verdict::Verdict;
 
+/// How many batches may be out at once.
+const ROUNDS: usize = 8;
+
 /// Events that are back from the sink, in the order of their batch.
 pub struct Returned {
     items: Vec<(Item, Outcome)>,
@@ -34,7 +37,6 @@ enum Occasion {
 pub struct Sender {
     run: Arc<Run>,
     pub window: Window,
-    max_rounds: usize,
     rounds: usize,
     batch_size: usize,
     returns: (mpsc::UnboundedSender<Returned>, mpsc::UnboundedReceiver<Returned>),
@@ -52,13 +54,12 @@ impl Drop for Sender {
 }
 
 impl Sender {
-    pub fn new(run: Arc<Run>, max_rounds: usize) -> Self {
+    pub fn new(run: Arc<Run>) -> Self {
         let (batch_size, returns) = (run.batch_size, mpsc::unbounded_channel());
         Self {
             ended: run.ended.child_token(),
             run,
             window: Window::default(),
-            max_rounds,
             rounds: 0,
             batch_size,
             returns,
@@ -71,7 +72,7 @@ impl Sender {
     pub fn send(&mut self, begun_only: bool) {
         let now = Instant::now();
         // One round is enough to find out whether the broker is back.
-        let most = if self.outage.is_some() { 1 } else { self.max_rounds };
+        let most = if self.outage.is_some() { 1 } else { ROUNDS };
         while self.rounds < most && self.resume_at <= now {
             let batch = self.window.take(self.batch_size, begun_only, now);
             if batch.is_empty() {

@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicUsize;
 use amq_protocol::protocol::{AMQPClass, confirm};
 use amq_protocol::types::ShortString;
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 
 use super::gather::Gatherer;
 use super::message::Message;
@@ -17,6 +18,8 @@ const MAX_IDLE: usize = 32;
 pub struct Publisher {
     pub link: Link,
     idle: Mutex<Vec<Channel>>,
+    /// The channels that the broker allows, less one that may still be closing.
+    allowed: Semaphore,
     pub gatherer: Gatherer,
     /// The largest body that the broker has taken. It does not tell clients its limit.
     pub proven_bytes: AtomicUsize,
@@ -24,10 +27,12 @@ pub struct Publisher {
 
 impl Publisher {
     pub fn new(link: Link) -> Self {
-        Self { link, idle: Mutex::default(), gatherer: Gatherer::default(), proven_bytes: AtomicUsize::new(1024) }
+        let allowed = Semaphore::new(link.channel_max().saturating_sub(1).max(1));
+        Self { link, idle: Mutex::default(), allowed, gatherer: Gatherer::new(), proven_bytes: AtomicUsize::new(1024) }
     }
 
     pub async fn send_wave(&self, exchange: &ShortString, messages: Vec<Message>) -> Vec<Fate> {
+        let _allowed = self.allowed.acquire().await;
         match self.channel().await {
             Ok(mut channel) => {
                 let fates = wave::send(&self.link, &mut channel, exchange, messages).await;

@@ -10,9 +10,6 @@ use amq_protocol::types::ShortString;
 use super::message::Message;
 use crate::amqp::{Channel, Failure, Link, Received};
 
-/// A channel has at most two of these unconfirmed. RabbitMQ spends more on each message the more a channel has: a
-/// fifth more with 2,000.
-pub const BURST: usize = 256;
 const CONFIRM_DEADLINE: Duration = Duration::from_secs(15);
 /// The slowest link that a large wave is given time for.
 const BYTES_PER_SECOND: usize = 1 << 20;
@@ -31,22 +28,18 @@ pub async fn send(link: &Link, channel: &mut Channel, exchange: &ShortString, me
     let bytes: usize = events.iter().map(|event| event.body.bytes().len()).sum();
     let mut tally = Tally::new(events.iter().map(|event| event.id.as_str()).collect(), channel.published + 1);
 
-    let exchange_confirms = async {
-        let mut unsent = messages.into_iter();
+    for Message { event, routing_key, properties } in messages {
+        let publish = Publish { exchange: exchange.clone(), routing_key, mandatory: true, immediate: false };
+        channel.publish(publish, properties, event.body.bytes(), link.frame_max());
+    }
+    let confirms = async {
         while tally.unanswered > 0 {
-            if unsent.len() == 0 || tally.unanswered - unsent.len() > BURST {
-                tally.hear(channel.next().await?);
-                continue;
-            }
-            for Message { event, routing_key, properties } in unsent.by_ref().take(BURST) {
-                let publish = Publish { exchange: exchange.clone(), routing_key, mandatory: true, immediate: false };
-                channel.publish(publish, properties, event.body.bytes(), link.frame_max());
-            }
+            tally.hear(channel.next().await?);
         }
         Ok(())
     };
     let deadline = CONFIRM_DEADLINE + Duration::from_secs((bytes / BYTES_PER_SECOND) as u64);
-    let ended = link.within(deadline, exchange_confirms).await;
+    let ended = link.within(deadline, confirms).await;
     tally.fates(ended.err())
 }
 
