@@ -3,7 +3,7 @@
 import assert from 'node:assert/strict';
 import { describe, it } from 'node:test';
 import { PermanentError } from 'pg-outbox-relay';
-import { defer, uniqueName } from '../support/fixture.mjs';
+import { defer, openOutbox, uniqueName } from '../support/fixture.mjs';
 import { named, only, range, scenario, scriptedSink, series, spread } from '../support/scripted.mjs';
 import { until } from '../support/until.mjs';
 
@@ -85,6 +85,24 @@ describe('the scan floor', { concurrency: true }, () => {
       assert.deepEqual(await arrivals('a', 3), ['a:2', 'a:3', 'a:4']);
     });
   }
+
+  it('is found lane by lane where a scan of them all times out', async (t) => {
+    const { url, sql, write } = await scenario(t);
+    const names = spread('a', 300);
+    await write(names);
+    // It stands in for millions of dead index entries: until the first delivery, each lane takes 0.7 s to scan.
+    const role = uniqueName('slowed');
+    await sql(`CREATE ROLE ${role} IN ROLE pg_read_all_data, pg_write_all_data; ALTER TABLE outbox ENABLE ROW LEVEL SECURITY;
+      CREATE TABLE delivering ();
+      CREATE POLICY slow ON outbox USING (
+        CASE WHEN aggregate_id = 'a0' AND current_query() LIKE 'WITH head AS%' AND NOT EXISTS (SELECT FROM delivering)
+        THEN pg_sleep(0.7) IS NOT NULL ELSE true END)`);
+    const { outbox } = openOutbox(t, { connectionString: `${url}?options=-c%20role%3D${role}` });
+    const { sink, delivered, deliveries } = scriptedSink(() => sql('INSERT INTO delivering DEFAULT VALUES'));
+    await outbox.relay({ sink }).start();
+    await deliveries(names.length);
+    assert.deepEqual(delivered.toSorted(), names.toSorted());
+  });
 
   const RESTARTS = {
     'a TRUNCATE': 'TRUNCATE outbox RESTART IDENTITY',

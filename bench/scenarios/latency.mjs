@@ -50,23 +50,23 @@ export const orms = (testbed, { variants: [variant] }) => ({
   rows: [...PEERS.map((name) => [name]), ...LIBRARIES.map((library) => ['ours', library])].map(([name, library]) => ({
     contender: `${name} through ${library ?? 'pg'}`,
     variant: '',
-    trial: () => testbed.trial(variant.settings, (trial) => installAndTime(trial, name, variant.settings, library)),
+    trial: () => testbed.trial(variant.settings, (trial) => installAndTime(trial, name, variant.settings, { library })),
   })),
 });
 
 /** @type {typeof timeLatency} */
-async function installAndTime(trial, name, settings, library) {
+async function installAndTime(trial, name, settings, options) {
   await (await loadContender(name)).install(trial.pool);
-  return timeLatency(trial, name, settings, library);
+  return timeLatency(trial, name, settings, options);
 }
 
 /**
  * @param {Trial} trial
  * @param {string} name
  * @param {Settings} settings
- * @param {string} [library]
+ * @param {{ library?: string, warmUpSeconds?: number }} [options]
  */
-export async function timeLatency(trial, name, { rate, seconds }, library) {
+export async function timeLatency(trial, name, { rate, seconds }, { library, warmUpSeconds = WARM_UP_SECONDS } = {}) {
   /** @type {Child<typeof import('../processes/consumer.mjs')>} */
   const consumer = trial.startChild('consumer');
   const [application] = await Promise.all([
@@ -75,12 +75,15 @@ export async function timeLatency(trial, name, { rate, seconds }, library) {
   ]);
   await application.call('startRelay');
 
-  const count = rate * (WARM_UP_SECONDS + seconds);
+  const count = rate * (warmUpSeconds + seconds);
   const committingAtMs = await application.call('writeSteadily', count, library);
   // A peer may miss an event that commits while it starts, so those of the warm-up are not waited for.
-  const timed = [...committingAtMs.keys()].slice(rate * WARM_UP_SECONDS);
+  const timed = [...committingAtMs.keys()].slice(rate * warmUpSeconds);
   const arrivedAtMs = await consumer.call('collect', timed);
 
   const latencies = timed.map((n, index) => arrivedAtMs[index] - committingAtMs[n]);
-  return { figures: { p50: quantile(latencies, 0.5), p99: quantile(latencies, 0.99) } };
+  const figures = { p50: quantile(latencies, 0.5), p99: quantile(latencies, 0.99) };
+  if (name !== 'ours') return { figures };
+  const [firstAtMs] = await consumer.call('collect', [0]);
+  return { figures: { ...figures, first: firstAtMs - committingAtMs[0] } };
 }

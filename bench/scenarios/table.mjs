@@ -43,7 +43,7 @@ const CONDITIONS = {
 /** @type {Scenario} */
 export const table = (testbed, { variants: [{ settings }] }) => ({
   title: `Draining from a table in some condition: ${describeSettings([{ label: '', settings }], ['backlog', 'delivered'])}`,
-  columns: [...DRAIN_COLUMNS, ...LATENCY_COLUMNS],
+  columns: [...DRAIN_COLUMNS, { key: 'first', heading: 'first event ms' }, ...LATENCY_COLUMNS],
   rows: Object.entries(CONDITIONS).map(([variant, measure]) => ({
     contender: CONTENDER,
     variant,
@@ -84,7 +84,8 @@ async function fillAndDrain(trial, settings) {
 }
 
 /**
- * Adds the latency that a new relay has on the table that the drain has left.
+ * Adds the latency that a new relay has on the table that the drain has left: of its first event, which waits for its
+ * first scan, and of those from its fourth second on, which meet its first sweep.
  * @param {Promise<Sample>} draining
  * @param {Trial} trial
  * @param {Settings} settings
@@ -93,7 +94,8 @@ async function thenLatency(draining, trial, settings) {
   const { figures, notes = [] } = await draining;
   // Otherwise the backlog's events would be taken for the new ones.
   if (notes.length > 0 || trial.destination.sink.type !== 'rabbitmq') return { figures, notes };
-  return { figures: { ...figures, ...(await timeLatency(trial, CONTENDER, settings)).figures }, notes };
+  const latency = await timeLatency(trial, CONTENDER, settings, { warmUpSeconds: 4 });
+  return { figures: { ...figures, ...latency.figures }, notes };
 }
 
 /**

@@ -75,7 +75,8 @@ impl Poller {
     async fn deliver_due(&mut self) -> Result<()> {
         self.verify().await?;
         while upkeep::promote(&self.run.database).await? {}
-        self.until = Some(upkeep::ceiling(&self.run.database).await?);
+        let floors = self.run.scanner.lock().await.floors();
+        self.until = Some(upkeep::ceiling(&self.run.database, floors).await?);
         self.agenda.drain();
         while !(self.agenda.is_done() && self.run.stragglers.is_empty()) {
             self.step().await.1?;
@@ -190,16 +191,17 @@ impl Poller {
         };
 
         run.monitor.set_paused(claim.paused);
-        let (taken, contended) = (claim.lanes, if claim.paused { Lanes::NONE } else { claim.contended });
+        let (taken, untried) = (claim.lanes, claim.untried);
+        let contended = if claim.paused { Lanes::NONE } else { claim.contended };
         if taken.is_empty() {
             claim.connection.commit().await?;
             drop(claim);
-            self.agenda.claimed(errand, taken, Lanes::NONE, contended, Instant::now());
+            self.agenda.claimed(errand, taken, untried, contended, Instant::now());
             if self.passes.is_empty() {
                 self.recovered();
             }
         } else {
-            self.agenda.claimed(errand, taken, claim.untried, contended, Instant::now());
+            self.agenda.claimed(errand, taken, untried, contended, Instant::now());
             let began = Instant::now();
             self.passes.spawn(async move {
                 Finished { errand, lanes: taken, began, report: caught(pass(&run, errand, claim)).await }

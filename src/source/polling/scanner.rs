@@ -30,6 +30,8 @@ pub struct Scanner {
     asked_for_writers: Option<Instant>,
     continuity: Continuity,
     next_lane: i32,
+    /// A scan has timed out among dead index entries, so these lanes are scanned alone, until each has been through one.
+    slow: Lanes,
 }
 
 impl Scanner {
@@ -43,6 +45,23 @@ impl Scanner {
 
     /// `None` means that the table's settings are missing, and nothing may be sent until they are back.
     pub async fn claim(&mut self, database: &Database, demand: &Demand, ordered: bool) -> Result<Option<Claim>> {
+        let one_slow: Lanes = (demand.lanes & self.slow).from(self.next_lane).into_iter().take(1).collect();
+        let lanes = (demand.lanes - self.slow) | one_slow;
+        match self.scan(database, &Demand { lanes, ..*demand }, ordered).await {
+            Ok(claim) => {
+                self.slow -= one_slow;
+                Ok(claim.map(|claim| Claim { untried: claim.untried | (demand.lanes - lanes), ..claim }))
+            }
+            Err(error) => {
+                if error.has_state("57014") {
+                    self.slow |= lanes;
+                }
+                Err(error)
+            }
+        }
+    }
+
+    async fn scan(&mut self, database: &Database, demand: &Demand, ordered: bool) -> Result<Option<Claim>> {
         let connection = database.connect(Profile::Queue).await?;
         let lanes = demand.lanes.from(self.next_lane);
         let ceiling = demand.until.map_or(i64::MAX, |(seq, _)| seq);

@@ -52,8 +52,8 @@ pub async fn survey(database: &Database) -> Result<Survey> {
 }
 
 /// The highest number of any ready event, and the server's time.
-pub async fn ceiling(database: &Database) -> Result<(i64, SystemTime)> {
-    let row = database.query_one(Profile::Queue, include_str!("ceiling.sql"), &[&Lanes::ALL.from(0)]).await?;
+pub async fn ceiling(database: &Database, floors: Vec<i64>) -> Result<(i64, SystemTime)> {
+    let row = database.query_one(Profile::Queue, include_str!("ceiling.sql"), &[&Lanes::ALL.from(0), &floors]).await?;
     Ok((row.get(0), row.get(1)))
 }
 
