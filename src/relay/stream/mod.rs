@@ -55,14 +55,15 @@ pub async fn stream(run: Arc<Run>, source: Arc<Streamed>, first: First) {
         let outcome = match opened {
             None => return run.progress.send_modify(|progress| progress.stopped = true),
             Some(Ok(Some(opened))) => {
-                memory = Memory { membership: opened.facts.membership(), broken: false };
+                memory = Memory { membership: opened.facts.membership(), broken_before: None };
                 opened.notice.as_ref().inspect(|notice| run.monitor.warn(notice));
                 set_streaming(&run, true);
+                let position = opened.facts.position;
                 let read = tokio::select! {
                     read = Reader::read(&run, &source, opened, &mut silences) => match read {
                         // What to do about it is for the next `open` to decide.
                         Err(error) if error.code == Code::SlotLost => {
-                            memory.broken = true;
+                            memory.broken_before = Some(position);
                             Ok(())
                         }
                         read => read,
@@ -70,28 +71,24 @@ pub async fn stream(run: Arc<Run>, source: Arc<Streamed>, first: First) {
                     failure = watch(&run, &source, memory, &mut failures) => Err(failure),
                 };
                 run.monitor.update_wal(|wal| (wal.streaming, wal.stuck) = (false, Vec::new()));
-                read
+                read.map(|()| OUTAGE.first)
             }
             Some(Ok(None)) => {
-                // The slot that another relay reads may be a new one. If it is broken, it will show that again.
-                memory.broken = false;
                 set_streaming(&run, false);
                 observe(&run, &source).await.map(|facts| {
                     let settled_until = facts.streamed_until();
                     run.progress.send_replace(Progress { settled_until, standing_by: true, ..Progress::default() });
+                    STANDBY_INTERVAL
                 })
             }
             Some(Err(error)) => Err(error),
         };
-        let rest = match outcome {
-            Ok(()) => STANDBY_INTERVAL,
-            Err(error) => {
-                run.monitor.outage(&error);
-                run.progress.send_replace(Progress { outage: Some(error), ..Progress::default() });
-                failures += 1;
-                OUTAGE.after(failures)
-            }
-        };
+        let rest = outcome.unwrap_or_else(|error| {
+            run.monitor.outage(&error);
+            run.progress.send_replace(Progress { outage: Some(error), ..Progress::default() });
+            failures += 1;
+            OUTAGE.after(failures)
+        });
         run.stopping.run_until_cancelled(sleep(rest)).await;
     }
 }

@@ -5,6 +5,7 @@
 
 use super::backfill::Backfill;
 use super::facts::{Facts, Held, inspect, look};
+use super::pgoutput::Lsn;
 use super::record::{self, Record, Stage};
 use super::{Replication, Streamed};
 use crate::error::{Code, Error, Result};
@@ -15,8 +16,9 @@ use crate::postgres::{Connection, Database, Lock, Profile, identifier, literal, 
 pub struct Memory {
     /// If it has had the slot: the table's membership of the publication then.
     pub membership: Option<u32>,
-    /// The stream has shown that the slot reaches back to before its publication.
-    pub broken: bool,
+    /// A stream has shown that the slot reaches back to before its publication: where the WAL ended when that stream
+    /// began. A slot that is past this has replaced the broken one, or will show its gap again.
+    pub broken_before: Option<Lsn>,
 }
 
 pub struct Opened {
@@ -88,7 +90,7 @@ impl Facts {
                 format!("PostgreSQL has invalidated the slot {slot}, and removed WAL that it had not sent")
             }
             (Some(_), None) => format!("The slot {slot} has no publication {}", self.publication),
-            (Some(_), Some(_)) if memory.broken => {
+            (Some(held), Some(_)) if memory.broken_before.is_some_and(|end| held.confirmed < end) => {
                 format!("The slot {slot} reaches back to when its publication did not exist")
             }
             (Some(_), Some(now))
