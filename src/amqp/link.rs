@@ -1,6 +1,8 @@
 //! One connection. It is never recovered: a lost one is dropped, and a new one is made.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use amq_protocol::protocol::{AMQPClass, channel, connection};
@@ -17,6 +19,8 @@ use crate::net::{CONNECT_DEADLINE, dial, silence};
 use crate::tls;
 
 const CALL_DEADLINE: Duration = Duration::from_secs(10);
+/// The slowest link that is given the time to carry what has been published.
+const BYTES_PER_SECOND: usize = 1 << 20;
 
 pub struct Link {
     wire: Arc<Wire>,
@@ -24,6 +28,8 @@ pub struct Link {
     connection: Mutex<Option<Channel>>,
     limits: connection::TuneOk,
     pub name: String,
+    /// Of all its channels. An answer may have to wait until they have reached the broker.
+    pub unconfirmed_bytes: AtomicUsize,
 }
 
 impl Link {
@@ -36,7 +42,13 @@ impl Link {
             let (wire, incoming) = Wire::start(tls::secure(socket, connector, host).await.map_err(Failure::broken)?);
             let mut connection = Channel::new(wire.clone(), 0, incoming);
             // Made first, so that the socket is closed however this ends.
-            let mut link = Self { wire, connection: Mutex::default(), limits: Default::default(), name: name.clone() };
+            let mut link = Self {
+                wire,
+                connection: Mutex::default(),
+                limits: Default::default(),
+                name: name.clone(),
+                unconfirmed_bytes: AtomicUsize::new(0),
+            };
             link.limits = log_in(&link.wire, &mut connection, node).await?;
             link.connection = Mutex::new(Some(connection));
             Ok(link)
@@ -84,6 +96,7 @@ impl Link {
         deadline: Duration,
         call: impl Future<Output = Result<T, Failure>>,
     ) -> Result<T, Failure> {
+        let deadline = deadline + Duration::from_secs((self.unconfirmed_bytes.load(Relaxed) / BYTES_PER_SECOND) as u64);
         let mut call = std::pin::pin!(call);
         let mut silent = Duration::ZERO;
         while silent < deadline {

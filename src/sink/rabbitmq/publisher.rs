@@ -18,7 +18,7 @@ const MAX_IDLE: usize = 32;
 pub struct Publisher {
     pub link: Link,
     idle: Mutex<Vec<Channel>>,
-    /// The channels that the broker allows, less one that may still be closing.
+    /// Half of the channels that the broker allows, since as many may still be closing.
     allowed: Semaphore,
     pub gatherer: Gatherer,
     /// The largest body that the broker has taken. It does not tell clients its limit.
@@ -27,7 +27,7 @@ pub struct Publisher {
 
 impl Publisher {
     pub fn new(link: Link) -> Self {
-        let allowed = Semaphore::new(link.channel_max().saturating_sub(1).max(1));
+        let allowed = Semaphore::new((link.channel_max() / 2).max(1));
         Self { link, idle: Mutex::default(), allowed, gatherer: Gatherer::new(), proven_bytes: AtomicUsize::new(1024) }
     }
 

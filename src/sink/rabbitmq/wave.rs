@@ -1,6 +1,7 @@
 //! Publishes some messages together, and works out what became of each.
 
 use std::collections::HashSet;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use amq_protocol::protocol::AMQPClass;
@@ -11,8 +12,6 @@ use super::message::Message;
 use crate::amqp::{Channel, Failure, Link, Received};
 
 const CONFIRM_DEADLINE: Duration = Duration::from_secs(15);
-/// The slowest link that a large wave is given time for.
-const BYTES_PER_SECOND: usize = 1 << 20;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Fate {
@@ -38,8 +37,9 @@ pub async fn send(link: &Link, channel: &mut Channel, exchange: &ShortString, me
         }
         Ok(())
     };
-    let deadline = CONFIRM_DEADLINE + Duration::from_secs((bytes / BYTES_PER_SECOND) as u64);
-    let ended = link.within(deadline, confirms).await;
+    link.unconfirmed_bytes.fetch_add(bytes, Relaxed);
+    let ended = link.within(CONFIRM_DEADLINE, confirms).await;
+    link.unconfirmed_bytes.fetch_sub(bytes, Relaxed);
     tally.fates(ended.err())
 }
 
