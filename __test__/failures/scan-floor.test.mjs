@@ -120,6 +120,19 @@ describe('the scan floor', { concurrency: true }, () => {
     });
   }
 
+  it('hides nothing from a stop that comes before the next poll', async (t) => {
+    const { write, sql, start, reaches } = await scenario(t);
+    await write(spread('filler', 300));
+    const { sink, delivered } = scriptedSink();
+    const relay = await start({ sink }, { intervalMs: 3_600_000 });
+    await reaches({ pending: 0 });
+    await relay.drain();
+    await sql(`TRUNCATE outbox RESTART IDENTITY;
+      INSERT INTO outbox (aggregate_type, aggregate_id, type, payload) VALUES ('Order', 'a', 'OrderChanged', '{"n":1}')`);
+    await relay.stop();
+    assert.deepEqual(only('a', delivered), ['a:1']);
+  });
+
   it('falls when setval has turned the numbers back', async (t) => {
     const { sql, reaches, raiseFloor, arrivals } = await runningRelay(t);
     await raiseFloor();

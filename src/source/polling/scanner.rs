@@ -55,6 +55,9 @@ impl Scanner {
             Err(error) => {
                 if error.has_state("57014") {
                     self.slow |= lanes;
+                    self.next_lane = one_slow.from(0).first().map_or(self.next_lane, |lane| lane + 1);
+                    // The last number went with the answer, and without it no floor rises on an idle table.
+                    self.asked_for_writers = None;
                 }
                 Err(error)
             }

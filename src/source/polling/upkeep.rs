@@ -51,7 +51,7 @@ pub async fn survey(database: &Database) -> Result<Survey> {
     Ok(Survey { next_retry: wait(0), next_scheduled: wait(1), paused: row.get(2) })
 }
 
-/// The highest number of any ready event, and the server's time.
+/// A number that no ready event is above, and the server's time.
 pub async fn ceiling(database: &Database, floors: Vec<i64>) -> Result<(i64, SystemTime)> {
     let row = database.query_one(Profile::Queue, include_str!("ceiling.sql"), &[&Lanes::ALL.from(0), &floors]).await?;
     Ok((row.get(0), row.get(1)))
