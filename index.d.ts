@@ -501,6 +501,53 @@ export declare class OutboxAdmin<Events extends EventMap = AnyEvents> {
 	/** Changes the table's settings, for all relays. */
 	configure(settings: TableSettings): Promise<void>;
 }
+interface MessageEnvelope extends Omit<EventEnvelope, "createdAt"> {
+	/** Empty if the producer gave none, and then the message is in no order. */
+	aggregateId: string;
+	/** The routing key or topic that it came by. */
+	destination: string | undefined;
+	/** The producer's timestamp, or else the time of arrival. */
+	createdAt: Date;
+	/** From Kafka: `partition:offset`. */
+	position: string | undefined;
+	/** 1 on the first try. */
+	attempt: number;
+}
+/** A received message. A body that is not JSON is a `Buffer`; without a type, its routing key or topic is its type. */
+export type Message<Events extends EventMap = AnyEvents> = {
+	[Type in keyof Events & string]: MessageEnvelope & {
+		type: Type;
+		payload: Events[Type];
+	};
+}[keyof Events & string];
+/** A message is `dead` when it has been given up on, and `waiting` behind a dead one or for its turn. */
+export type LetterState = "dead" | "retrying" | "waiting";
+/** Picks the stored messages that match all of its fields. */
+export interface LetterFilter {
+	/** The message's id. */
+	id?: string | readonly string[];
+	state?: LetterState;
+	/** The queue, or the Kafka group. */
+	queue?: string;
+	type?: string;
+	aggregateType?: string;
+	aggregateId?: string | number | bigint;
+}
+/** A message that a consumer has stored instead of handling it. */
+export type Letter<Events extends EventMap = AnyEvents> = Message<Events> & {
+	queue: string;
+	state: LetterState;
+	/** How many times it has failed. */
+	attempts: number;
+	/** The last failure. */
+	error: {
+		code: string;
+		message: string;
+	} | undefined;
+	storedAt: Date;
+	/** Pass it as `after` to list the letters that follow. */
+	cursor: string;
+};
 /** Handles each message of a queue once, and sends what its handler enqueues. Get one from {@link Outbox.consumer}. */
 export declare class Consumer extends EventEmitter<{
 	warning: [
@@ -523,25 +570,6 @@ export interface KafkaSource extends KafkaConnection {
 	topics: string | readonly string[];
 	groupId: string;
 }
-interface MessageEnvelope extends Omit<EventEnvelope, "createdAt"> {
-	/** Empty if the producer gave none, and then the message is in no order. */
-	aggregateId: string;
-	/** The routing key or topic that it came by. */
-	destination: string | undefined;
-	/** The producer's timestamp, or else the time of arrival. */
-	createdAt: Date;
-	/** From Kafka: `partition:offset`. */
-	position: string | undefined;
-	/** 1 on the first try. */
-	attempt: number;
-}
-/** A received message. A body that is not JSON is a `Buffer`; without a type, its routing key or topic is its type. */
-export type Message<Events extends EventMap = AnyEvents> = {
-	[Type in keyof Events & string]: MessageEnvelope & {
-		type: Type;
-		payload: Events[Type];
-	};
-}[keyof Events & string];
 /** Writes events in the transaction that it came with. */
 export interface Enqueue<Events extends EventMap = AnyEvents> {
 	/** Resolves to the event's id. */
@@ -611,7 +639,7 @@ export interface ConsumerOptions<Events extends EventMap = AnyEvents, Client = P
 	};
 	/** Finds a message's id, for producers that keep it elsewhere. If it finds none, the broker's counts. */
 	messageId?(message: Message<Events>): string | number | bigint | null | undefined;
-	/** How many handlers may run at once, each for another aggregate. By default half of the pool. */
+	/** How many handlers may run at once, each for another aggregate. By default half of the pool, and at most all. */
 	concurrency?: number;
 	/** How many messages may be held unacknowledged. By default 250, or more for a high `concurrency`. */
 	prefetch?: number;
@@ -662,34 +690,6 @@ export interface Claim {
 	/** Whoever handles it: a queue, a consumer group or an endpoint. */
 	queue: string;
 }
-/** A message is `dead` when it has been given up on, and `waiting` behind a dead one or for its turn. */
-export type LetterState = "dead" | "retrying" | "waiting";
-/** Picks the stored messages that match all of its fields. */
-export interface LetterFilter {
-	/** The message's id. */
-	id?: string | readonly string[];
-	state?: LetterState;
-	/** The queue, or the Kafka group. */
-	queue?: string;
-	type?: string;
-	aggregateType?: string;
-	aggregateId?: string | number | bigint;
-}
-/** A message that a consumer has stored instead of handling it. */
-export type Letter<Events extends EventMap = AnyEvents> = Message<Events> & {
-	queue: string;
-	state: LetterState;
-	/** How many times it has failed. */
-	attempts: number;
-	/** The last failure. */
-	error: {
-		code: string;
-		message: string;
-	} | undefined;
-	storedAt: Date;
-	/** Pass it as `after` to list the letters that follow. */
-	cursor: string;
-};
 /** The receiving side's records: which messages have been handled, and the dead letters. It is `outbox.inbox`. */
 export declare class Inbox<Events extends EventMap = AnyEvents> {
 	#private;

@@ -1,13 +1,20 @@
 import { adapt } from './adapters';
 import { type TransactionHandle, write } from './adapters/transaction';
-import { dryRun, FAILED_STATES, nameFields, type Page, pageFields, storedText } from './admin/filters';
+import type { Page } from './admin/filters';
+import {
+  actionOptions,
+  type Letter,
+  type LetterFilter,
+  letterFromWire,
+  listOptions,
+  type WireLetter,
+} from './admin/letters';
 import { claimStatement, keyPart, keyText } from './claim';
 import { announceCommit } from './commits';
 import type { OutboxError } from './errors';
 import type { AnyEvents, EventMap } from './event';
-import { type Message, messageFromWire, type WireMessage } from './message';
 import type { Owner } from './owner';
-import { narrowing, object, oneOf, oneOrMany, optional, parse } from './shape';
+import { object, parse } from './shape';
 import { explainWriteError } from './sql-errors';
 import { report } from './warnings';
 
@@ -18,49 +25,9 @@ export interface Claim {
   queue: string;
 }
 
-/** A message is `dead` when it has been given up on, and `waiting` behind a dead one or for its turn. */
-export type LetterState = 'dead' | 'retrying' | 'waiting';
-
-/** Picks the stored messages that match all of its fields. */
-export interface LetterFilter {
-  /** The message's id. */
-  id?: string | readonly string[];
-  state?: LetterState;
-  /** The queue, or the Kafka group. */
-  queue?: string;
-  type?: string;
-  aggregateType?: string;
-  aggregateId?: string | number | bigint;
-}
-
-/** A message that a consumer has stored instead of handling it. */
-export type Letter<Events extends EventMap = AnyEvents> = Message<Events> & {
-  queue: string;
-  state: LetterState;
-  /** How many times it has failed. */
-  attempts: number;
-  /** The last failure. */
-  error: { code: string; message: string } | undefined;
-  storedAt: Date;
-  /** Pass it as `after` to list the letters that follow. */
-  cursor: string;
-};
-
-type WireLetter = WireMessage &
-  Pick<Letter, 'queue' | 'state' | 'attempts' | 'cursor'> & { error: Letter['error'] | null; storedAt: number };
-
 const PURGE_INTERVAL_MS = 60_000;
 
 export const claim = object({ messageId: keyText, queue: keyText });
-const filter = {
-  id: optional(oneOrMany((value, path) => keyText(value, path).toWellFormed())),
-  state: optional(oneOf(...FAILED_STATES, 'waiting')),
-  queue: storedText,
-  ...nameFields,
-};
-const misplaced = { messageId: 'It is called id here.' };
-const listOptions = object({ ...filter, ...pageFields }, misplaced);
-const actionOptions = narrowing(object({ ...filter, dryRun }, misplaced), Object.keys(filter));
 
 /** The receiving side's records: which messages have been handled, and the dead letters. It is `outbox.inbox`. */
 export class Inbox<Events extends EventMap = AnyEvents> {
@@ -96,13 +63,7 @@ export class Inbox<Events extends EventMap = AnyEvents> {
   async page(options: unknown, { bodies }: { bodies: boolean }): Promise<Page<Letter<Events>>> {
     const request = { ...parse(listOptions, options, 'filter'), bodies };
     const { entries, more } = await this.#owner.call<Page<WireLetter>>('listLetters', request);
-    const letters = entries.map(({ event, position, error, storedAt, ...rest }) => ({
-      ...messageFromWire({ event, position }, rest.attempts + 1),
-      ...rest,
-      error: error ?? undefined,
-      storedAt: new Date(storedAt),
-    }));
-    return { entries: letters as Letter<Events>[], more };
+    return { entries: entries.map(letterFromWire) as Letter<Events>[], more };
   }
 
   /** Has a running consumer handle dead letters again, and then those behind them. Needs an `id` or a `state`. */

@@ -1,6 +1,7 @@
 export type { TransactionAdapter, TransactionHandle } from './adapters/transaction';
 export type { OutboxAdmin } from './admin';
 export type { FailureGroup, Finding, RelayReport } from './admin/diagnosis';
+export type { Letter, LetterFilter, LetterState } from './admin/letters';
 export type {
   ActionOptions,
   EventFilter,
@@ -28,7 +29,7 @@ export type { Session, SessionOptions } from './consumer/session';
 export { enqueue } from './enqueue';
 export { type ErrorCode, OutboxError, PermanentError } from './errors';
 export type { AnyEvents, EventHeaders, EventMap, NewEvent, OutboxEvent } from './event';
-export type { Claim, Inbox, Letter, LetterFilter, LetterState } from './inbox';
+export type { Claim, Inbox } from './inbox';
 export type { Message } from './message';
 export { createOutbox, type Outbox } from './outbox';
 export type { OutboxOptions } from './outbox-options';

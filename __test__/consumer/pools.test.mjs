@@ -87,7 +87,7 @@ test('a consumer with no sink takes that of another on its table', async (t) => 
   const { outbox, from, sink, start, send, replies } = await open(t);
   outbox.consumer({ from, sink, handler: record });
   await send('a:1');
-  await start({ sink: undefined, handler: recordAndReply });
+  await start({ sink: null, handler: recordAndReply });
   await until(() => replies().length > 0);
   assert.deepEqual(replies(), ['a:1']);
 });

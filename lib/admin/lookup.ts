@@ -1,8 +1,8 @@
 // Events and stored messages as the command and the dashboard find them.
 
-import type { Letter } from '../inbox';
 import type { Outbox } from '../outbox';
 import { FAILED_STATES, type Page } from './filters';
+import type { Letter } from './letters';
 import type { ListedEvent } from './operations';
 
 export type Entry = ListedEvent | Letter;

@@ -93,7 +93,7 @@ export const consumerOptions = object(
     from: tagged({ rabbitmq: rabbitMqSource, kafka: kafkaSource }),
     transaction: optional(callback<(work: Work) => unknown>()),
     handler: callback<ConsumerOptions<AnyEvents, object>['handler']>(),
-    sink: anything,
+    sink: optional(anything),
     relay: optional(relay),
     messageId: optional(callback<NonNullable<ConsumerOptions['messageId']>>()),
     concurrency: optional(integer(1, 10_000)),
