@@ -82,6 +82,25 @@ await onEachVersion({}, (server) => {
     );
   });
 
+  test('rows with no aggregate reach RabbitMQ in commit order, whatever their sizes', async (t) => {
+    const { sql, start } = await streamedTable(t, server, {
+      schema: 'CREATE TABLE events (id serial, payload text)',
+      source: { columns: { id: 'id', payload: 'payload' }, backfill: true },
+    });
+    const write = (count) =>
+      sql("INSERT INTO events (payload) SELECT repeat('x', n * 7919 % 3000) FROM generate_series(1, $1) AS n", [count]);
+    const { sink, received, settled } = await openRabbitMq(t);
+    await write(2000);
+    const relay = await start(sink);
+    for (const count of [1, 1, 3000, 1, 200, 1]) await write(count);
+    await relay.drain().then(settled);
+    assert.equal(received.length, 5204);
+    assert.equal(
+      received.findIndex(({ id }, index) => id !== `${index + 1}`),
+      -1,
+    );
+  });
+
   test('a row that its own transaction deletes is an event, however large', async (t) => {
     const large = randomBytes(300_000).toString('hex');
     const received = await streamed(t, {}, ({ sql }) =>

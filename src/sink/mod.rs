@@ -20,7 +20,7 @@ pub trait Sink: Send + Sync {
     /// Connects if need be. It is called before each pass, so that no transaction is opened for a broker that is away.
     async fn ready(&self) -> Result<()>;
 
-    /// Starts to send the parcels, none of which has to follow another, and resolves each within a deadline.
+    /// Starts to send the parcels, none of which has to wait for another, and resolves each within a deadline.
     fn publish(self: Arc<Self>, parcels: Vec<Parcel>);
 
     /// How many events may be unresolved at once.

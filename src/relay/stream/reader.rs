@@ -46,7 +46,7 @@ impl<'a> Reader<'a> {
         Opened { connection, facts, backfill, .. }: Opened,
         silences: &'a mut u32,
     ) -> Result<()> {
-        let (sender, now) = (Sender::new(run.clone()), Instant::now());
+        let (sender, now) = (Sender::new(run.clone(), source.columns.aggregate_id.is_some()), Instant::now());
         let mut reader = Self {
             run,
             source,

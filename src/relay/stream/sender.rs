@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::window::{Item, Window};
 use crate::backoff::OUTAGE;
+use crate::config::Ordering;
 use crate::error::Error;
 use crate::relay::dispatch::{Outcome, Round};
 use crate::relay::pace::next_batch_size;
@@ -38,6 +39,7 @@ pub struct Sender {
     run: Arc<Run>,
     pub window: Window,
     rounds: usize,
+    max_rounds: usize,
     batch_size: usize,
     returns: (mpsc::UnboundedSender<Returned>, mpsc::UnboundedReceiver<Returned>),
     outages: u32,
@@ -54,10 +56,12 @@ impl Drop for Sender {
 }
 
 impl Sender {
-    pub fn new(run: Arc<Run>) -> Self {
+    /// A table with no aggregates has no chains to keep its events in order, so its batches go one at a time.
+    pub fn new(run: Arc<Run>, has_aggregates: bool) -> Self {
         let (batch_size, returns) = (run.batch_size, mpsc::unbounded_channel());
         Self {
             ended: run.ended.child_token(),
+            max_rounds: if has_aggregates || run.rules.ordering == Ordering::None { ROUNDS } else { 1 },
             run,
             window: Window::default(),
             rounds: 0,
@@ -72,7 +76,7 @@ impl Sender {
     pub fn send(&mut self, begun_only: bool) {
         let now = Instant::now();
         // One round is enough to find out whether the broker is back.
-        let most = if self.outage.is_some() { 1 } else { ROUNDS };
+        let most = if self.outage.is_some() { 1 } else { self.max_rounds };
         while self.rounds < most && self.resume_at <= now {
             let batch = self.window.take(self.batch_size, begun_only, now);
             if batch.is_empty() {

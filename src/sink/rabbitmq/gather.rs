@@ -5,7 +5,8 @@
 //! step with no more waiting.
 //!
 //! But each message costs more the more its channel has unconfirmed. So a large batch is cut into waves, which take
-//! turns. The oldest batch thereby ends first, and is written down while the broker works on the next.
+//! turns. The oldest batch thereby ends first, and is written down while the broker works on the next. Events with no
+//! aggregate are not cut, since only the order of one channel keeps them in line.
 
 use std::time::Duration;
 
@@ -38,7 +39,9 @@ impl Gatherer {
     /// Has the parcels sent, by this call's `send` or by another's.
     pub async fn pass_on<F: Future<Output = ()>>(&self, parcels: Vec<Parcel>, send: impl Fn(Vec<Parcel>) -> F) {
         let parcels = if parcels.len() < LARGEST_WAVE { self.gather(parcels).await } else { parcels };
-        let (count, mut parcels) = (parcels.len().div_ceil(LARGEST_WAVE), parcels.into_iter());
+        let uncut = parcels.iter().all(|parcel| parcel.event.aggregate_id.is_empty());
+        let largest = if uncut { usize::MAX } else { LARGEST_WAVE };
+        let (count, mut parcels) = (parcels.len().div_ceil(largest), parcels.into_iter());
         let waves = (1..=count).rev().map(|left| {
             let size = parcels.len().div_ceil(left);
             self.take_turn(size, send(parcels.by_ref().take(size).collect()))

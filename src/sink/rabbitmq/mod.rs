@@ -59,17 +59,15 @@ impl RabbitMq {
         Ok(self.publisher.lock().insert(Arc::new(Publisher::new(link))).clone())
     }
 
+    /// A body over the limit closes the channel and leaves its neighbours in doubt, so one that is larger than any
+    /// the broker has taken goes alone, in its turn.
     async fn send(&self, publisher: &Publisher, mut parcels: Vec<Parcel>) {
-        // A body over the limit closes the channel and leaves its neighbours in doubt, so the largest goes alone
-        // until one of its size has been taken.
-        let size = |parcel: &Parcel| parcel.event.body.bytes().len();
-        while let Some((largest, _)) = (parcels.iter().map(size).enumerate().max_by_key(|&(_, bytes)| bytes))
-            .filter(|&(_, bytes)| parcels.len() > 1 && bytes > publisher.proven_bytes.load(Relaxed))
-        {
-            self.send_together(publisher, vec![parcels.remove(largest)]).await;
-        }
-        for suspect in self.send_together(publisher, parcels).await {
-            self.send_together(publisher, vec![suspect]).await;
+        while !parcels.is_empty() {
+            let proven = publisher.proven_bytes.load(Relaxed);
+            let count = parcels.iter().take_while(|parcel| parcel.event.body.bytes().len() <= proven).count();
+            for suspect in self.send_together(publisher, parcels.drain(..count.max(1)).collect()).await {
+                self.send_together(publisher, vec![suspect]).await;
+            }
         }
     }
 
