@@ -63,6 +63,24 @@ await onEachVersion({}, (server) => {
     assert.deepEqual(delivered, ['a:2', 'a:3', 'a:4']);
   });
 
+  test('a backfill goes by transaction and statement, wherever the rows lie', async (t) => {
+    const { sql, start } = await streamedTable(t, server, BACKFILL);
+    const names = series('a', 60);
+    // The small rows go into the gaps that the large ones leave in earlier pages.
+    const inserts = names.map(
+      (name, n) => `INSERT INTO events VALUES ('${name}', 'Order', 'a', 'Padded',
+        jsonb_build_object('n', ${n + 1}, 'pad', repeat('x', ${(n * 7919) % 1900})))`,
+    );
+    for (const insert of inserts.slice(0, 30)) await sql(insert);
+    await sql(inserts.slice(30).join(';'));
+    const [{ physical }] = await sql('SELECT array_agg(id ORDER BY ctid) AS physical FROM events');
+    assert.notDeepEqual(physical, names);
+
+    const { sink, delivered } = scriptedSink();
+    await (await start(sink)).drain();
+    assert.deepEqual(delivered, names);
+  });
+
   test('a backfill that is killed halfway is done again, and what was inserted and deleted meanwhile is kept', async (t) => {
     const { url, sql, source, start, write, released } = await streamedTable(t, server, BACKFILL);
     await write(series('a', 10));

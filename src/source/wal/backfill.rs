@@ -5,6 +5,8 @@
 //! still says that the backfill is not done, so it begins again, and then overlaps that copy. A role that cannot keep
 //! the note makes the copy last instead: to it, only a missing slot can say so.
 
+use tokio_postgres::types::Type;
+
 use super::facts::Facts;
 use super::record::Stage;
 use super::{Layout, Replication, Streamed};
@@ -42,12 +44,17 @@ impl Backfill {
     /// The server sets the rows aside, so that no transaction stays open for as long as a broker takes.
     pub async fn begin(facts: &Facts, source: &Streamed, connection: &mut Replication) -> Result<Self> {
         let columns: Vec<_> = facts.columns.iter().map(|(name, _)| identifier(name)).collect();
+        let id = &source.columns.id;
         let time = source.columns.created_at.as_deref().map_or_else(|| "now()".into(), identifier);
         let (columns, table, unprocessed) = (columns.join(", "), facts.qualified(), source.columns.unprocessed());
+        // A table does not record the order of commits. Where a row lies says least about it, since each connection
+        // fills a page of its own, and a small row goes into any gap.
+        let numbered = [Type::INT2, Type::INT4, Type::INT8].iter().any(|kind| facts.type_of(id) == Some(kind.oid()));
+        let number = if numbered { identifier(id) + "," } else { String::new() };
         // The time-outs free the slot of a relay that is frozen. A stream would trip the last by not reading.
         let script = format!(
             "DECLARE backfill SCROLL CURSOR WITH HOLD FOR SELECT {columns}, round(extract(epoch FROM {time}) * 1000)
-             FROM {table} WHERE {unprocessed} ORDER BY {time}, tableoid, ctid;
+             FROM {table} WHERE {unprocessed} ORDER BY {time}, {number} age(xmin) DESC, cmin::text::int8, tableoid, ctid;
              COMMIT; SET idle_session_timeout = '20s'; SET tcp_user_timeout = '20s'"
         );
         connection.execute(&script).await?;

@@ -114,13 +114,18 @@ impl Facts {
         Err(Error::new(Code::InvalidOption, what))
     }
 
+    pub fn type_of(&self, name: &str) -> Option<u32> {
+        self.columns.iter().find(|(column, _)| column == name).map(|&(_, oid)| oid)
+    }
+
     fn check_columns(&self, source: &Streamed) -> Result<()> {
         self.layout(source)?;
-        let type_of = |name: &String| self.columns.iter().find(|(column, _)| column == name).map(|&(_, oid)| oid);
         let is_time = |oid| [Type::TIMESTAMPTZ, Type::TIMESTAMP, Type::DATE].iter().any(|time| time.oid() == oid);
         let (name, why) = match (&source.columns.created_at, &source.columns.processed_at) {
-            (Some(name), _) | (_, Some(name)) if type_of(name).is_none() => (name, "does not have"),
-            (Some(name), _) if !type_of(name).is_some_and(is_time) => (name, "has, but not as a date or a timestamp"),
+            (Some(name), _) | (_, Some(name)) if self.type_of(name).is_none() => (name, "does not have"),
+            (Some(name), _) if !self.type_of(name).is_some_and(is_time) => {
+                (name, "has, but not as a date or a timestamp")
+            }
             _ => return Ok(()),
         };
         Err(Error::new(Code::InvalidOption, format!("source.columns names {name:?}, which {} {why}", self.qualified())))

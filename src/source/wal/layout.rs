@@ -11,7 +11,7 @@ use crate::postgres::identifier;
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Columns {
-    id: String,
+    pub id: String,
     payload: String,
     r#type: Option<String>,
     aggregate_type: Option<String>,
