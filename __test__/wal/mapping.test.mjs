@@ -3,11 +3,15 @@
 import assert from 'node:assert/strict';
 import { randomBytes, randomUUID } from 'node:crypto';
 import { test } from 'node:test';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { CLASSIC_TABLE, oldInsert } from '../support/classic-table.mjs';
+import { defer } from '../support/fixture.mjs';
 import { idsOf, outboxError } from '../support/outbox-checks.mjs';
+import { startProxy } from '../support/proxy.mjs';
 import { scriptedSink } from '../support/scripted.mjs';
 import { openHandler } from '../support/sinks/handler.mjs';
 import { openRabbitMq } from '../support/sinks/rabbitmq.mjs';
+import { until } from '../support/until.mjs';
 import { complaintOf, insertion, onEachVersion, streamedTable, TABLE } from './streamed-table.mjs';
 
 const envelope = ({ id, type, aggregateType, aggregateId, body }) => [id, type, aggregateType, aggregateId, `${body}`];
@@ -98,6 +102,31 @@ await onEachVersion({}, (server) => {
     assert.equal(
       received.findIndex(({ id }, index) => id !== `${index + 1}`),
       -1,
+    );
+  });
+
+  test('rows with no aggregate keep their order when the link falls silent and then drops', async (t) => {
+    const { sql, start } = await streamedTable(t, server, {
+      schema: 'CREATE TABLE events (id serial, payload text)',
+      source: { columns: { id: 'id', payload: 'payload' } },
+    });
+    const { sink, received, settled } = await openRabbitMq(t);
+    const proxy = await startProxy(sink.url);
+    defer(t, () => proxy.stop());
+    const relay = await start({ ...sink, url: proxy.url });
+    const write = (count) => sql("INSERT INTO events (payload) SELECT '' FROM generate_series(1, $1)", [count]);
+    await write(1).then(() => relay.drain());
+    proxy.swallow();
+    await write(20);
+    // Longer than a batch is waited for.
+    await sleep(2000);
+    await write(1);
+    proxy.cut();
+    proxy.heal();
+    await until(() => received.length >= 22).then(settled);
+    assert.deepEqual(
+      idsOf(received),
+      Array.from({ length: 22 }, (_, index) => `${index + 1}`),
     );
   });
 

@@ -26,6 +26,11 @@ pub trait Sink: Send + Sync {
     /// How many events may be unresolved at once.
     fn capacity(&self) -> usize;
 
+    /// Whether the events of one `publish` that have no aggregate arrive in their order, failures apart.
+    fn keeps_line(&self) -> bool {
+        false
+    }
+
     async fn close(&self) {}
 }
 

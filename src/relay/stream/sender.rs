@@ -39,7 +39,8 @@ pub struct Sender {
     run: Arc<Run>,
     pub window: Window,
     rounds: usize,
-    max_rounds: usize,
+    /// Events with no aggregate have no chain to keep them in order, so a batch waits for all of the one before it.
+    single_file: bool,
     batch_size: usize,
     returns: (mpsc::UnboundedSender<Returned>, mpsc::UnboundedReceiver<Returned>),
     outages: u32,
@@ -56,12 +57,13 @@ impl Drop for Sender {
 }
 
 impl Sender {
-    /// A table with no aggregates has no chains to keep its events in order, so its batches go one at a time.
     pub fn new(run: Arc<Run>, has_aggregates: bool) -> Self {
         let (batch_size, returns) = (run.batch_size, mpsc::unbounded_channel());
         Self {
             ended: run.ended.child_token(),
-            max_rounds: if has_aggregates || run.rules.ordering == Ordering::None { ROUNDS } else { 1 },
+            single_file: !has_aggregates
+                && run.rules.ordering == Ordering::Aggregate
+                && run.dispatcher.sink.keeps_line(),
             run,
             window: Window::default(),
             rounds: 0,
@@ -76,7 +78,7 @@ impl Sender {
     pub fn send(&mut self, begun_only: bool) {
         let now = Instant::now();
         // One round is enough to find out whether the broker is back.
-        let most = if self.outage.is_some() { 1 } else { self.max_rounds };
+        let most = if self.outage.is_some() || self.single_file { 1 } else { ROUNDS };
         while self.rounds < most && self.resume_at <= now {
             let batch = self.window.take(self.batch_size, begun_only, now);
             if batch.is_empty() {
@@ -84,7 +86,8 @@ impl Sender {
             }
             self.rounds += 1;
             let (run, ended, returns) = (self.run.clone(), self.ended.clone(), self.returns.0.clone());
-            tokio::spawn(async move { ended.run_until_cancelled(round(&run, batch, returns)).await });
+            let whole = self.single_file;
+            tokio::spawn(async move { ended.run_until_cancelled(round(&run, batch, whole, returns)).await });
         }
     }
 
@@ -139,13 +142,14 @@ impl Sender {
     }
 }
 
-async fn round(run: &Run, batch: Vec<Item>, returns: mpsc::UnboundedSender<Returned>) {
+/// Returns the batch as far as it has receipts in time, and the rest one by one. With `whole` it waits for them all.
+async fn round(run: &Run, batch: Vec<Item>, whole: bool, returns: mpsc::UnboundedSender<Returned>) {
     let events: Vec<_> = batch.iter().map(|item| (item.event.clone(), Some(item.chain))).collect();
     let sent = caught(async {
         run.dispatcher.sink.ready().await?;
         Ok(run.dispatcher.send(&events).await)
     });
-    let Round { outcomes, timed_out, mut late } = match sent.await {
+    let Round { mut outcomes, timed_out, mut late } = match sent.await {
         Ok(round) => round,
         Err(error) => {
             let items = batch.into_iter().map(|item| (item, Outcome::Unsent)).collect();
@@ -154,6 +158,9 @@ async fn round(run: &Run, batch: Vec<Item>, returns: mpsc::UnboundedSender<Retur
         }
     };
     drop(events);
+    while whole && let Some((index, receipt)) = late.recv().await {
+        outcomes[index] = receipt.into();
+    }
 
     let managed = timed_out.then(|| outcomes.iter().filter(|outcome| !matches!(outcome, Outcome::Unsent)).count());
     let (mut in_flight, mut items) = (HashMap::new(), Vec::with_capacity(batch.len()));

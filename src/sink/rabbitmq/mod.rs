@@ -165,6 +165,10 @@ impl Sink for RabbitMq {
         8192
     }
 
+    fn keeps_line(&self) -> bool {
+        true
+    }
+
     async fn close(&self) {
         let publisher = self.publisher.lock().take();
         if let Some(publisher) = publisher {
