@@ -46,6 +46,38 @@ test('a swallowed SQL error does not pass for a commit', async (t) => {
   await assertNothingKept();
 });
 
+test('a COMMIT or ROLLBACK is refused wherever it stands in a script', async (t) => {
+  const { assertNothingKept, placeOrderAnd } = await setUp(t);
+  const scripts = [
+    'BEGIN; INSERT INTO orders VALUES (2); COMMIT;',
+    '/* app=pay */ COMMIT',
+    "-- it's over\nROLLBACK",
+    "SELECT 'a\\', E'\\''; END",
+    'SELECT $a$ $$ $a$;abort',
+    "PREPARE TRANSACTION 'x'",
+  ];
+  for (const script of scripts) {
+    const running = placeOrderAnd(({ client }) => client.query(script));
+    await assert.rejects(running, outboxError('TRANSACTION_ABORTED', /do not run COMMIT/), script);
+  }
+  await assertNothingKept();
+});
+
+test('the same words are let through where they end nothing', async (t) => {
+  const { counts, placeOrderAnd } = await setUp(t);
+  const scripts = [
+    `SELECT '; COMMIT', E'\\'; COMMIT', CASE WHEN true THEN 1 END AS "; end" -- ; ROLLBACK`,
+    'SAVEPOINT s; ROLLBACK TO s; ROLLBACK /* only */ WORK TO SAVEPOINT s',
+    'DO $$ BEGIN PERFORM 1; END $$',
+    'CREATE FUNCTION one() RETURNS int BEGIN ATOMIC SELECT CASE WHEN true THEN 1 END; END',
+    `SELECT '${'; end'.repeat(1e6)}'`,
+  ];
+  await placeOrderAnd(async ({ client }) => {
+    for (const script of scripts) await client.query(script);
+  });
+  assert.deepEqual(await counts(), { orders: 1, events: 1 });
+});
+
 test("a constraint that fails at COMMIT rejects with PostgreSQL's error, not as a duplicate event", async (t) => {
   const { assertNothingKept, placeOrderAnd } = await setUp(t);
   const error = await placeOrderAnd(({ client }) => client.query('INSERT INTO orders VALUES (1)')).catch((e) => e);

@@ -4,9 +4,8 @@
 
 import type { PoolClient } from 'pg';
 import { transactionEnded } from './adapters/transaction';
+import { endsTransaction } from './ends-transaction';
 import { OutboxError } from './errors';
-
-const ENDS_TRANSACTION = /^\s*(?:commit|end|abort|rollback(?!\s+(?:(?:work|transaction)\s+)?to\b))\b/i;
 
 export function endedByWork(): OutboxError {
   return new OutboxError(
@@ -20,7 +19,7 @@ export function lend(client: PoolClient, isOpen: () => boolean): PoolClient {
   const query = (...args: unknown[]) => {
     const [first] = args;
     const text = typeof first === 'string' ? first : String(Object(first).text);
-    const refusal = !isOpen() ? transactionEnded() : ENDS_TRANSACTION.test(text) && endedByWork();
+    const refusal = !isOpen() ? transactionEnded() : endsTransaction(text) && endedByWork();
     if (!refusal) return Reflect.apply(client.query, client, args);
     const callback = args.at(-1);
     return typeof callback === 'function' ? process.nextTick(callback, refusal) : Promise.reject(refusal);

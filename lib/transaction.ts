@@ -72,7 +72,7 @@ export class PoolTransaction {
       const rows = first && (await statementsOf(client).beginWith(client, first.text, first.values).catch(explained));
       const result = await work({ client: lent, enqueue }, rows ?? 0);
       open = false;
-      // A script can end the transaction without beginning with the word.
+      // It can still be ended through a handle that is not the lent one.
       if (isIdle(client)) throw endedByWork();
       // The COMMIT of a transaction in which a statement failed succeeds, as a ROLLBACK.
       if ((await step('COMMIT')).command !== 'COMMIT') throw transactionAborted();
