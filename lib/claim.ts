@@ -12,6 +12,9 @@ export interface InboxKey {
   messageId: string;
 }
 
+/** The queue that a session's events have as their origin. */
+export const SESSION = '';
+
 const HASHED = 'sha256:';
 /** Both parts have to fit one index entry, of some 2,700 bytes. */
 const MAX_CHARS = 400;

@@ -75,6 +75,6 @@ export function messageOf(thrown: unknown): string {
   if (typeof thrown === 'string') return thrown;
   const { message, code } = Object(thrown) as { message?: unknown; code?: unknown };
   // Node's error for a refused connection to several addresses has a code and no message.
-  const text = message || code;
+  const text = message || code || (thrown instanceof Error && thrown.constructor.name);
   return typeof text === 'string' ? text : 'a value that is not an Error was thrown';
 }

@@ -2,10 +2,13 @@ import { OutboxError } from './errors';
 import { lazy } from './lazy';
 import { parse } from './shape';
 
+const spelt = (sink: unknown) => JSON.stringify(parse(lazy.sink, sink, 'options.sink'));
+
 /** One table has one sink: a consumer with none of its own takes the relay's, and no later relay may contradict it. */
 export class TableSink {
   private declared: unknown;
   private readonly assumed = new Map<object, unknown>();
+  private readonly sending = new Set<object>();
 
   /** That of the last relay that was made, or the last consumer that was given one. */
   get current(): unknown {
@@ -13,7 +16,6 @@ export class TableSink {
   }
 
   declare(sink: unknown): void {
-    const spelt = (each: unknown) => JSON.stringify(parse(lazy.sink, each, 'options.sink'));
     if (Array.from(this.assumed.values()).some((assumed) => spelt(assumed) !== spelt(sink))) {
       throw new OutboxError(
         'INVALID_OPTION',
@@ -29,7 +31,21 @@ export class TableSink {
     this.assumed.set(consumer, sink);
   }
 
+  /** Consumers that only receive may assume different sinks. Those that send may not, since each relays all events. */
+  use(consumer: object): void {
+    if (this.sending.has(consumer) || !this.assumed.has(consumer)) return;
+    const [other = consumer] = this.sending;
+    if (spelt(this.assumed.get(other)) !== spelt(this.assumed.get(consumer))) {
+      throw new OutboxError(
+        'INVALID_OPTION',
+        "Another consumer sends this table's events to another broker. Give both the same sink, or a table each.",
+      );
+    }
+    this.sending.add(consumer);
+  }
+
   release(consumer: object): void {
+    this.sending.delete(consumer);
     this.assumed.delete(consumer);
   }
 }

@@ -2,9 +2,11 @@ import assert from 'node:assert/strict';
 import { it } from 'node:test';
 import { PermanentError } from 'pg-outbox-relay';
 import { openOutbox } from '../support/fixture.mjs';
+import { inlets } from '../support/inlets/index.mjs';
+import { openKafka } from '../support/inlets/kafka.mjs';
 import { openClient, outboxError } from '../support/outbox-checks.mjs';
 import { until } from '../support/until.mjs';
-import { message, onEveryInlet, only, QUICK_RETRIES, recordAndReply, series } from './scenario.mjs';
+import { message, onEveryInlet, only, QUICK_RETRIES, record, recordAndReply, scenario, series } from './scenario.mjs';
 
 /** Options whose handler fails on the messages in `broken`, for as long as they are in it. */
 function failingOn(...names) {
@@ -168,4 +170,39 @@ onEveryInlet('a dead letter', (open) => {
     assert.equal(await inbox.discard({ id: ['a:1', 'a:2'] }), 2);
     assert.deepEqual(await letters(), ['b:1 dead']);
   });
+});
+
+it('a letter that was discarded or handled does not come back when Kafka hands it out again', async (t) => {
+  const inlet = await openKafka(t, { partitions: 1 });
+  const { send, start, acknowledged, outbox, effects, untilEffects, letters } = await scenario(t, inlet);
+  await send('slow:1', 'bad:1', 'bad:2', { body: '{}' });
+  const handler = (each, context) => {
+    if (each.id === 'bad:1') throw new PermanentError('no');
+    if (each.id === 'slow:1') throw new Error('not yet');
+    return record(each, context);
+  };
+  const first = await start({ handler, ...QUICK_RETRIES, maxAttempts: 1e6 });
+  await until(async () => (await letters()).length === 3);
+  await outbox.inbox.discard({ id: 'bad:1' });
+  await outbox.inbox.retry({ state: 'dead' });
+  await untilEffects(2);
+  await until(async () => (await letters()).length === 0);
+  await first.stop();
+
+  const before = await effects();
+  await start();
+  await acknowledged();
+  assert.deepEqual([await effects(), await letters()], [[...before, 'slow:1'], []]);
+});
+
+it("a letter's error has the name of an error with no message, and the cause of one that has a cause", async (t) => {
+  const { send, start, acknowledged, outbox } = await scenario(t, await inlets[0].open(t));
+  class InsufficientFunds extends Error {}
+  const errors = [new InsufficientFunds(), new Error('fetch failed', { cause: new Error('connect ECONNREFUSED') })];
+  await start({ handler: () => Promise.reject(errors.shift()), maxAttempts: 1, onDead: 'continue' });
+  await send('a:1', 'a:2').then(acknowledged);
+  assert.deepEqual(
+    (await outbox.inbox.list()).map(({ error }) => error.message),
+    ['the handler failed: InsufficientFunds', 'the handler failed: fetch failed: connect ECONNREFUSED'],
+  );
 });

@@ -1,8 +1,9 @@
 import assert from 'node:assert/strict';
 import { it } from 'node:test';
 import { PermanentError } from 'pg-outbox-relay';
+import { inlets } from '../support/inlets/index.mjs';
 import { until } from '../support/until.mjs';
-import { message, onEveryInlet, QUICK_RETRIES, record, recordAndReply } from './scenario.mjs';
+import { message, onEveryInlet, QUICK_RETRIES, record, recordAndReply, scenario } from './scenario.mjs';
 
 const NOT_UTF8 = Buffer.from([0xff, 0x00, 0xfe]);
 
@@ -122,4 +123,15 @@ onEveryInlet("another producer's message", (open) => {
     await acknowledged();
     assert.deepEqual([await effects(), await letters()], [['good'], ['bad dead']]);
   });
+});
+
+it('an AMQP timestamp is read in seconds, or in thousandths, millionths or billionths of them', async (t) => {
+  const { start, channel, queue } = await scenario(t, await inlets[0].open(t));
+  const times = [];
+  await start({ handler: ({ createdAt }) => times.push(createdAt.getTime()) });
+  for (const unit of [1, 1e3, 1e6, 1e9]) {
+    channel.sendToQueue(queue, Buffer.from('{}'), { messageId: `${unit}`, timestamp: 2 ** 31 * unit });
+  }
+  await until(() => times.length === 4);
+  assert.deepEqual(times, Array(4).fill(2 ** 31 * 1000));
 });

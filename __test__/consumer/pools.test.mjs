@@ -2,6 +2,7 @@
 
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
+import { setTimeout as sleep } from 'node:timers/promises';
 import pg from 'pg';
 import { openOutbox, openPool } from '../support/fixture.mjs';
 import { inlets } from '../support/inlets/index.mjs';
@@ -90,4 +91,18 @@ test('a consumer with no sink takes that of another on its table', async (t) => 
   await start({ sink: null, handler: recordAndReply });
   await until(() => replies().length > 0);
   assert.deepEqual(replies(), ['a:1']);
+});
+
+test("the wait for a connection does not use up a handler's time", async (t) => {
+  const { start, send, acknowledged, url, effects, letters } = await open(t);
+  const pool = openPool(t, { connectionString: url, max: 1 });
+  const handler = (each, context) => sleep(1200).then(() => record(each, context));
+  await start({ handler, timeoutMs: 3000, maxAttempts: 1 }, openOutbox(t, { pool }).outbox);
+  const taken = await pool.connect();
+  await send('a:1');
+  await until(() => pool.waitingCount > 0);
+  await sleep(2000);
+  taken.release();
+  await acknowledged();
+  assert.deepEqual([await effects(), await letters()], [['a:1'], []]);
 });

@@ -102,6 +102,14 @@ describe('the doctor', { concurrency: 3 }, () => {
     await assertFinds(outbox, 'relay', 'failure', /Not delivering/);
   });
 
+  test('finds relays that send one table to different sinks', async (t) => {
+    const { outbox, start } = await operated(t);
+    await start({ sink: (await openRabbitMq(t)).sink });
+    await start({ sink: scriptedSink().sink });
+    await until(async () => (await outbox.relays()).length === 2);
+    await assertFinds(outbox, 'sink', 'failure', /the same sink/);
+  });
+
   test('says of the relays what status says, and blames none for events that fail', async (t) => {
     const { outbox, json, write, start } = await operated(t);
     const finding = async () => (await outbox.doctor()).find(({ check }) => check === 'relay');

@@ -6,7 +6,7 @@ import type { Cause } from '../enqueue/cause';
 import { type ErrorCode, isPermanent, messageOf } from '../errors';
 import type { AnyEvents } from '../event';
 import { LazySignal } from '../lazy-signal';
-import { type Message, messageFromWire, type WireMessage } from '../message';
+import { messageFromWire, type WireMessage } from '../message';
 import { optional, parse } from '../shape';
 import type { Table } from '../table';
 import { type ConsumerSpan, startConsumerSpan } from '../tracing';
@@ -31,7 +31,9 @@ export interface Setup extends Pick<ConsumerOptions<AnyEvents, object>, 'handler
   timeoutMs: number;
   sql: ReturnType<typeof handlingSql>;
   /** The inbox's queue for a message. */
-  queueOf(message: Message): string;
+  queueOf(destination: string | undefined): string;
+  /** Throws if a handler's events cannot be sent where they should go. */
+  checkSink(): void;
 }
 
 /** What stops a claim though the database is there, and the code that it is reported under. */
@@ -41,6 +43,7 @@ const SET_UP_FAULTS = new Map<ErrorCode, ErrorCode>([
   ['PERMISSION_DENIED', 'PERMISSION_DENIED'],
   ['SCHEMA_MISSING', 'SCHEMA_MISSING'],
   ['DATABASE_REFUSED', 'DATABASE_REFUSED'],
+  ['DATABASE_ERROR', 'DATABASE_ERROR'],
 ]);
 
 const foundId = optional((value, path) => (value === '' ? undefined : keyText(value, path)));
@@ -51,6 +54,7 @@ export class Handling {
   private resolve!: (answer: Answer) => void;
   private readonly signal = new LazySignal();
   private readonly transaction: PoolTransaction | OrmTransaction;
+  private readonly timer: NodeJS.Timeout;
   private span: ConsumerSpan | undefined;
   private abandoned = false;
   private messageId: string | undefined;
@@ -63,11 +67,11 @@ export class Handling {
   ) {
     const { pool, table, transaction } = setup;
     this.transaction = transaction ? new OrmTransaction(pool, table, transaction) : new PoolTransaction(pool, table);
-    const timer = setTimeout(() => this.abandon(`it timed out after ${setup.timeoutMs} ms`), setup.timeoutMs);
+    this.timer = setTimeout(() => this.abandon(`it timed out after ${setup.timeoutMs} ms`), setup.timeoutMs);
     this.answer = new Promise<Answer>((resolve) => {
       this.resolve = resolve;
     }).then((answer) => {
-      clearTimeout(timer);
+      clearTimeout(this.timer);
       this.span?.end(answer.outcome, 'error' in answer ? answer.error : undefined);
       return answer;
     });
@@ -91,13 +95,19 @@ export class Handling {
     this.messageId = message.id.toWellFormed();
 
     this.stage = 'claiming';
-    const key = { queue: keyPart(setup.queueOf(message)), messageId: keyPart(message.id) };
+    const key = { queue: setup.queueOf(message.destination), messageId: keyPart(message.id) };
     const cause: Cause = { table: setup.table, key, correlationId: inheritable(message.correlationId) };
     const work = async (context: Transaction<AnyEvents, object>, claimed: number): Promise<Answer> => {
       if (claimed === 0) return { outcome: 'duplicate', outgoing: key };
       this.stage = 'handling';
+      // The wait for a connection is not the handler's.
+      if (!this.abandoned) this.timer.refresh();
       await setup.handler(message, signal.contextWith(context));
-      return { outcome: 'handled', outgoing: cause.enqueued ? key : undefined };
+      if (!cause.enqueued) return { outcome: 'handled' };
+      this.stage = 'claiming';
+      setup.checkSink();
+      this.stage = 'handling';
+      return { outcome: 'handled', outgoing: key };
     };
     const transact = () =>
       transaction instanceof PoolTransaction
@@ -109,7 +119,7 @@ export class Handling {
   }
 
   private failure(thrown: unknown): Answer {
-    const error = messageOf(thrown).toWellFormed();
+    const error = withCause(thrown).toWellFormed();
     const inHandler = this.stage === 'handling';
     if (this.stage === 'claiming' || this.transaction.lostConnection) {
       const code = (!inHandler && SET_UP_FAULTS.get(Object(thrown).code)) || 'DATABASE_UNAVAILABLE';
@@ -128,6 +138,12 @@ export function handlingSql(table: Table, timeoutMs: number): { setUp: string; c
   const timeOuts = `set_config('idle_in_transaction_session_timeout', '${timeoutMs + 5000}', true)
     || set_config('statement_timeout', least(${own}, ${timeoutMs + 100})::text, true) <> ''`;
   return { setUp: `SELECT ${timeOuts}`, claim: claimText(table, timeOuts) };
+}
+
+/** A message such as fetch's "fetch failed" says little by itself. */
+function withCause(thrown: unknown): string {
+  const [text, { cause }] = [messageOf(thrown), Object(thrown)];
+  return cause instanceof Error && !text.includes(messageOf(cause)) ? `${text}: ${messageOf(cause)}` : text;
 }
 
 /** One that an event could not carry is not passed on. */

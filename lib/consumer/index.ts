@@ -1,4 +1,5 @@
 import { EventEmitter } from 'node:events';
+import { keyPart, SESSION } from '../claim';
 import { onCommit } from '../commits';
 import type { OutboxError } from '../errors';
 import { Lifecycle } from '../lifecycle';
@@ -31,8 +32,7 @@ export class Consumer extends EventEmitter<{ warning: [warning: OutboxError] }> 
     this.#options = parse(consumerOptions, options, 'options');
     const { from, transaction, handler, messageId, timeoutMs } = this.#options;
     // Two topics may use the same ids for different messages.
-    const queueOf: Setup['queueOf'] = ({ destination }) =>
-      from.type === 'kafka' ? `${from.name}/${destination}` : from.name;
+    const queueOf: Setup['queueOf'] = (topic) => keyPart(from.type === 'kafka' ? `${from.name}/${topic}` : from.name);
     this.#owner = owner;
     this.#lifecycle = new Lifecycle(owner, this);
     this.#setup = {
@@ -44,6 +44,7 @@ export class Consumer extends EventEmitter<{ warning: [warning: OutboxError] }> 
       messageId,
       timeoutMs,
       queueOf,
+      checkSink: () => owner.sink.use(this),
       sql: handlingSql(owner.table, timeoutMs),
     };
     this.#parts = this.#assemble();
@@ -104,10 +105,21 @@ export class Consumer extends EventEmitter<{ warning: [warning: OutboxError] }> 
     return this.#options.sink ?? this.#owner.sink.current ?? this.#options.from.defaultSink;
   }
 
+  #origins(): string[] {
+    const [{ from }, { queueOf }] = [this.#options, this.#setup];
+    if (from.type === 'kafka') return from.topics.map(queueOf);
+    return from.controlQueue ? [queueOf(undefined), SESSION] : [queueOf(undefined)];
+  }
+
+  async #startRelay(): Promise<void> {
+    this.#setup.checkSink();
+    await this.#parts.relay.startForOwner(RELAY);
+  }
+
   #concurrency(): number {
     const { max } = this.#setup.pool.options;
     const { concurrency = Math.min(Math.max(1, Math.floor(max / 2)), 1000), transaction } = this.#options;
-    // A handler that waited for a connection would spend its time-out on that. An ORM has a pool of its own.
+    // More handlers would only wait for a connection. An ORM has a pool of its own.
     return transaction ? concurrency : Math.min(concurrency, max);
   }
 
@@ -120,6 +132,7 @@ export class Consumer extends EventEmitter<{ warning: [warning: OutboxError] }> 
       concurrency,
       prefetch: this.#options.prefetch ?? Math.min(Math.max(250, concurrency * 10), 65_535),
       name: from.name,
+      origins: this.#origins(),
       identity: { name: from.name, host: '', sink: '', streams: false },
       from: { ...from, defaultSink: undefined },
     });
@@ -138,6 +151,6 @@ export class Consumer extends EventEmitter<{ warning: [warning: OutboxError] }> 
     const notification: { warning: WireError } | { handle: Ticketed[] } | { startRelay: null } = JSON.parse(text);
     if ('handle' in notification) consumer.#parts.runner.push(notification.handle);
     else if ('warning' in notification) consumer.#warn(errorFromWire(notification.warning));
-    else if (consumer.#receiving) consumer.#parts.relay.startForOwner(RELAY).catch(consumer.#warn);
+    else if (consumer.#receiving) consumer.#startRelay().catch(consumer.#warn);
   }
 }

@@ -49,7 +49,7 @@ export function kafkaSource(value: unknown, path: string) {
     type,
     name: groupId,
     defaultSink: { type, brokers, tls, sasl, config: Object.fromEntries(access) },
-    topics,
+    topics: [...new Set(topics)],
     settings: kafkaSettings(connection, { ...KAFKA_DEFAULTS, ...(isClassic && CLASSIC_GROUP_DEFAULTS) }, guarded, path),
   };
 }

@@ -1,4 +1,5 @@
 import { randomUUID } from 'node:crypto';
+import { SESSION } from '../claim';
 import type { Cause } from '../enqueue/cause';
 import { OutboxError } from '../errors';
 import type { AnyEvents, EventMap } from '../event';
@@ -52,7 +53,7 @@ export class Session<Events extends EventMap = AnyEvents> {
     if (this.#closing) throw new OutboxError('CLOSED', 'This session has been closed. Create another one.');
     const { table } = this.#owner;
     const id = randomUUID();
-    const cause: Cause = { table, key: { queue: '', messageId: id } };
+    const cause: Cause = { table, key: { queue: SESSION, messageId: id } };
 
     const running = new PoolTransaction(this.#owner.pool(), table).run(cause, async (transaction) => {
       const result = await run(transaction);

@@ -77,6 +77,14 @@ async fn streams_tables(database: &Database) -> Result<bool> {
 async fn backlog(database: &Database) -> Result<Vec<Finding>> {
     let Overview { status, failures: groups, relays, .. } = overview(database).await?;
     let mut findings = vec![flow(&status, &relays)];
+    if relays.iter().any(|relay| relay["sink"] != relays[0]["sink"]) {
+        findings.push(bad(
+            "sink",
+            Level::Failure,
+            "The table's relays have different kinds of sink, and each event goes to only one".to_owned(),
+            "Give every relay and consumer of this table the same sink",
+        ));
+    }
     findings.extend(groups.iter().take(10).map(stuck));
     if groups.is_empty() {
         findings.push(ok("events", "No event is dead, unroutable or retrying"));

@@ -112,40 +112,58 @@ pub async fn list(database: &Database, request: Request) -> Result<Listing<Liste
 }
 
 pub async fn retry(database: &Database, request: Request) -> Result<u64> {
-    let retry = "UPDATE {letters} SET retry_at = now(), attempts = 0";
-    apply(database, request, &format!("{STATE} <> 'waiting'"), retry).await
+    let eligible = format!("{STATE} <> 'waiting'");
+    let retry = format!(
+        "UPDATE {{letters}} SET retry_at = now(), attempts = 0 WHERE seq = ANY($1) AND {eligible} RETURNING line"
+    );
+    let found = find(database, &request.searchable(), &eligible).await?;
+    apply(database, found, &retry).await
 }
 
 pub async fn discard(database: &Database, request: Request) -> Result<u64> {
-    apply(database, request, "true", "DELETE FROM {letters}").await
+    let request = request.searchable();
+    let found = find(database, &request, "true").await?;
+    // One event goes to many queues under one id, and may be healthy in the others.
+    if request.id.is_some() && found.shared {
+        let what = "Letters in several queues have this id, so none was discarded. Name the queue as well";
+        return Err(Error::new(Code::InvalidOption, what));
+    }
+    apply(database, found, letters::CLOSE).await
 }
 
-/// Finds the letters first, and changes them from the back, so that none is set going that is about to be discarded.
-async fn apply(database: &Database, request: Request, eligible: &str, change: &str) -> Result<u64> {
+struct Found {
+    numbers: Vec<i64>,
+    /// One id stands in several queues.
+    shared: bool,
+    dry_run: bool,
+}
+
+async fn find(database: &Database, request: &Request, eligible: &str) -> Result<Found> {
     if request.id.is_none() && request.state.is_none() {
         return Err(Error::new(Code::InvalidOption, "This needs an id or a state, such as state: 'dead'"));
     }
-    let (request, finder) = (request.searchable(), super::open(database).await?);
-    let find = format!(
-        "SELECT ARRAY(SELECT seq FROM {{letters}} WHERE {eligible} AND {} ORDER BY seq LIMIT $8)",
+    let sql = format!(
+        "SELECT coalesce(array_agg(seq ORDER BY seq), ARRAY[]::int8[]), count(DISTINCT (queue, message_id)) > count(DISTINCT message_id)
+         FROM (SELECT seq, queue, message_id FROM {{letters}} WHERE {eligible} AND {} LIMIT $8) AS letter",
         Request::condition()
     );
-    let found: Vec<i64> = finder.query_one(&find, &request.params(&0, &i64::MAX)).await?.get(0);
-    finder.commit().await?;
-    drop(finder);
-    if request.dry_run {
-        return Ok(found.len() as u64);
-    }
+    let connection = super::open(database).await?;
+    let row = connection.query_one(&sql, &request.params(&0, &i64::MAX)).await?;
+    connection.commit().await?;
+    Ok(Found { numbers: row.get(0), shared: row.get(1), dry_run: request.dry_run })
+}
 
-    let (change, mut count) = (format!("{change} WHERE seq = ANY($1) AND {eligible} RETURNING line"), 0);
-    for batch in found.rchunks(BATCH as usize) {
+/// Changes the letters from the back, so that none is set going that is about to be discarded.
+async fn apply(database: &Database, found: Found, change: &str) -> Result<u64> {
+    if found.dry_run {
+        return Ok(found.numbers.len() as u64);
+    }
+    let mut count = 0;
+    for batch in found.numbers.rchunks(BATCH as usize) {
         let connection = database.connect(Profile::Operator).await?;
-        let (_, (), changed) = try_join3(
-            connection.begin(),
-            connection.lock(Lock::Letters),
-            connection.query(&change, &[&batch.to_vec()]),
-        )
-        .await?;
+        let (_, (), changed) =
+            try_join3(connection.begin(), connection.lock(Lock::Letters), connection.query(change, &[&batch.to_vec()]))
+                .await?;
         letters::revive(&connection, changed.iter().filter_map(|row| row.get(0)).collect()).await?;
         connection.commit().await?;
         count += changed.len() as u64;

@@ -27,9 +27,14 @@ pub fn event(routing_key: &str, properties: &BasicProperties, body: Vec<u8>) -> 
     }
 }
 
-/// AMQP says seconds, but many producers write `Date.now()`. No time in seconds is this large.
+/// AMQP says seconds, but producers also write thousandths, millionths or billionths of them.
 fn milliseconds(timestamp: u64) -> i64 {
-    (if timestamp < 100_000_000_000 { timestamp * 1000 } else { timestamp }) as i64
+    (match timestamp.checked_ilog10().unwrap_or(0) {
+        ..11 => timestamp * 1000,
+        11..14 => timestamp,
+        14..17 => timestamp / 1000,
+        17.. => timestamp / 1_000_000,
+    }) as i64
 }
 
 /// Tables and arrays, such as `x-death`, become JSON text.

@@ -30,6 +30,8 @@ pub struct Config {
     pub from: InletConfig,
     /// The queue, or the Kafka group: whose letters these are.
     pub name: String,
+    /// What the events of its handlers and sessions have as their origin's queue.
+    pub origins: Vec<String>,
     #[serde(flatten)]
     pub rules: Rules,
     pub concurrency: u32,
@@ -50,6 +52,14 @@ pub struct Host {
     pub relay: Arc<Relay>,
     /// A consumer that was given no sink starts its relay only once there is something to send.
     pub start_relay: Box<dyn Fn() + Send + Sync>,
+}
+
+impl Host {
+    pub fn need_relay(&self) {
+        if !self.relay.is_started() {
+            (self.start_relay)();
+        }
+    }
 }
 
 pub struct Context {

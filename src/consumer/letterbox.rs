@@ -36,7 +36,8 @@ pub async fn keep_handling(context: Arc<Context>) {
             } else {
                 (2 * config.concurrency as usize).saturating_sub(running.len())
             };
-            letters::lease_due(&context.database, &config.name, running, room.min(config.concurrency as usize))
+            let limit = room.min(config.concurrency as usize);
+            letters::lease_due(&context.database, &config.name, config.from.topics(), running, limit)
         };
         let Some(due) = context.insist(&context.ended, lease).await else { return };
         let more = due.len() == config.concurrency as usize;
@@ -54,9 +55,9 @@ pub async fn keep_handling(context: Arc<Context>) {
 async fn see_through(context: Arc<Context>, letter: Letter, lease: Running) -> Option<()> {
     let keep = match handle(&context, &letter.message, letter.attempts, History::Stored, &context.stopping).await? {
         Fate::Keep(keep) => Some(keep),
-        Fate::Done { outgoing, .. } => {
+        Fate::Done { new, outgoing } => {
             // No broker waits for an acknowledgement. If we crash now, the next start finds the events.
-            if outgoing.is_some() && !context.host.relay.wake(Ring::LOOK) {
+            if outgoing.is_some() && !context.host.relay.wake(Ring::LOOK) && new {
                 (context.host.start_relay)();
             }
             None
@@ -73,7 +74,8 @@ pub async fn keep_house(context: Arc<Context>) {
     let database = &context.database;
     loop {
         let chores = async {
-            if !context.host.relay.is_started() && inbox::has_outgoing(database).await? {
+            if !context.host.relay.is_started() && inbox::has_outgoing(database, context.config.origins.clone()).await?
+            {
                 (context.host.start_relay)();
             }
             crashes::purge(database).await?;

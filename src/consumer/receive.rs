@@ -113,6 +113,7 @@ async fn see_through(context: Arc<Context>, delivery: Delivery, mut turn: Turn, 
     let Delivery { message, revoked, ack, .. } = delivery;
     let (database, queue) = (&context.database, &context.config.name);
     if delivery.control {
+        context.host.need_relay();
         let session = Origin { queue: SESSION.into(), message_id: letters::searchable(&message.event.id) };
         revoked.run_until_cancelled(context.flusher.flush(session, true)).await?;
         ack.ack(true);
@@ -123,9 +124,17 @@ async fn see_through(context: Arc<Context>, delivery: Delivery, mut turn: Turn, 
     if revoked.is_cancelled() {
         return None;
     }
+    if delivery.redelivered && context.insist(&revoked, || letters::is_closed(database, queue, &message)).await? {
+        // Those behind it must still find the line that it was in.
+        if held {
+            turn.end_as_letter();
+        }
+        ack.ack(false);
+        return Some(());
+    }
     if held && context.insist(&revoked, || letters::store_behind(database, queue, &message)).await? {
         turn.end_as_letter();
-        ack.ack(true);
+        ack.ack(false);
         return Some(());
     }
 
@@ -150,6 +159,10 @@ async fn see_through(context: Arc<Context>, delivery: Delivery, mut turn: Turn, 
         Fate::Done { new, outgoing } => {
             drop((turn, message));
             if let Some(origin) = outgoing {
+                // Also for an event that is scheduled, which the flush does not wait for.
+                if new {
+                    context.host.need_relay();
+                }
                 // A stop revokes it too, but then the acknowledgement still counts.
                 let lost = revoked.cancelled().then(|()| async {
                     if context.stopping.is_cancelled() {
@@ -167,7 +180,7 @@ async fn see_through(context: Arc<Context>, delivery: Delivery, mut turn: Turn, 
             context.insist(&revoked, || letters::store(database, queue, &message, &keep)).await?;
             turn.end_as_letter();
             context.letters_changed.notify_one();
-            ack.ack(true);
+            ack.ack(false);
         }
     }
     Some(())

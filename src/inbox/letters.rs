@@ -17,6 +17,9 @@ use crate::postgres::{Connection, Database, Lock, Param, Profile};
 /// How long other consumers keep off a letter that is being handled. It is renewed meanwhile.
 pub const LEASE: Duration = Duration::from_secs(5);
 
+/// Takes the letters' numbers, and gives their lines.
+pub const CLOSE: &str = include_str!("close_letters.sql");
+
 pub struct Letter {
     pub seq: i64,
     pub message: Message,
@@ -42,6 +45,12 @@ pub async fn held(database: &Database, lines: Vec<i64>) -> Result<HashSet<i64>> 
     Ok(database.query(Profile::Queue, sql, &[&lines]).await?.iter().map(|row| row.get(0)).collect())
 }
 
+/// Whether the message has been a letter, and was handled or discarded as one.
+pub async fn is_closed(database: &Database, queue: &str, message: &Message) -> Result<bool> {
+    let sql = "SELECT FROM {inbox} WHERE queue = '' AND message_id = encode($1, 'hex')";
+    Ok(!database.query(Profile::Queue, sql, &[&message.fingerprint(queue)]).await?.is_empty())
+}
+
 /// Stores a message at the end of its aggregate's line. Resolves to false, and stores nothing, if there is no line.
 pub async fn store_behind(database: &Database, queue: &str, message: &Message) -> Result<bool> {
     let (connection, line) = (database.connect(Profile::Queue).await?, message.line(queue));
@@ -65,7 +74,7 @@ pub async fn finish(database: &Database, queue: &str, letter: &Letter, keep: Opt
     let connection = database.connect(Profile::Queue).await?;
     begin(&connection).await?;
     match keep {
-        None => connection.execute("DELETE FROM {letters} WHERE seq = $1", &[&letter.seq]).await?,
+        None => connection.execute(CLOSE, &[&vec![letter.seq]]).await?,
         Some(keep) => {
             write(&connection, include_str!("update_letter.sql"), queue, &letter.message, Some(keep), &[&letter.seq])
                 .await?
@@ -76,7 +85,13 @@ pub async fn finish(database: &Database, queue: &str, letter: &Letter, keep: Opt
 }
 
 /// Takes up to `limit` letters that are due under a lease, and renews the leases of those that are `running`.
-pub async fn lease_due(database: &Database, queue: &str, running: Vec<i64>, limit: usize) -> Result<Vec<Letter>> {
+pub async fn lease_due(
+    database: &Database,
+    queue: &str,
+    topics: Option<Vec<String>>,
+    running: Vec<i64>,
+    limit: usize,
+) -> Result<Vec<Letter>> {
     let connection = database.connect(Profile::Queue).await?;
     let (queue, lease) = (queue.to_owned(), LEASE.as_millis() as i64);
     let renew = "UPDATE {letters} SET retry_at = now() + $2 * interval '1 ms' WHERE seq = ANY(ARRAY(
@@ -84,7 +99,7 @@ pub async fn lease_due(database: &Database, queue: &str, running: Vec<i64>, limi
     let (_, rows) = connection
         .transaction(try_join(
             connection.execute(renew, &[&running, &lease]),
-            connection.query(include_str!("lease_letters.sql"), &[&queue, &running, &(limit as i64), &lease]),
+            connection.query(include_str!("lease_letters.sql"), &[&queue, &running, &(limit as i64), &lease, &topics]),
         ))
         .await?;
     let letter = |row: &tokio_postgres::Row| {

@@ -39,10 +39,11 @@ pub async fn unfinished(database: &Database, origins: &[Origin], sessions: Vec<S
     Ok(unsent.iter().map(|row| row.get::<_, i64>(0) as usize - 1).chain(open).collect())
 }
 
-/// Whether any event that a handler or a session enqueued is undelivered.
-pub async fn has_outgoing(database: &Database) -> Result<bool> {
-    let sql = "SELECT FROM {outbox} WHERE {caused} ORDER BY inbox_queue, inbox_message_id, seq LIMIT 1";
-    Ok(!database.query(Profile::Queue, sql, &[]).await?.is_empty())
+/// Whether any event whose origin is in one of these queues is undelivered.
+pub async fn has_outgoing(database: &Database, queues: Vec<String>) -> Result<bool> {
+    let sql = "SELECT FROM unnest($1) AS queue
+               WHERE (SELECT true FROM {outbox} WHERE {caused} AND inbox_queue = queue ORDER BY inbox_message_id, seq LIMIT 1)";
+    Ok(!database.query(Profile::Queue, sql, &[&queues]).await?.is_empty())
 }
 
 /// Deletes expired claims in batches, resting between them. Resolves to whether it ran out of time first.

@@ -18,6 +18,13 @@ pub enum InletConfig {
 }
 
 impl InletConfig {
+    pub fn topics(&self) -> Option<Vec<String>> {
+        match self {
+            Self::RabbitMq(_) => None,
+            Self::Kafka(config) => Some(config.topics.clone()),
+        }
+    }
+
     pub fn open(&self, prefetch: u16) -> Result<Box<dyn Inlet>> {
         Ok(match self {
             Self::RabbitMq(config) => Box::new(rabbitmq::RabbitMq::new(config.clone(), prefetch)?),
@@ -65,6 +72,6 @@ pub struct Delivery {
 }
 
 pub trait Ack: Send + Sync {
-    /// `new` is false for a duplicate. An acknowledgement that is lost only leads to another of those.
+    /// `new` says that nobody can have finished it before. An acknowledgement that is lost only leads to a duplicate.
     fn ack(self: Box<Self>, new: bool);
 }

@@ -29,7 +29,7 @@ const GOODBYE: Duration = Duration::from_secs(2);
 #[derive(Clone, Deserialize)]
 pub struct Config {
     settings: Settings,
-    topics: Vec<String>,
+    pub topics: Vec<String>,
 }
 
 pub struct Kafka {
