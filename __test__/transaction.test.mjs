@@ -50,7 +50,7 @@ test('a COMMIT or ROLLBACK is refused wherever it stands in a script', async (t)
   const { assertNothingKept, placeOrderAnd } = await setUp(t);
   const scripts = [
     'BEGIN; INSERT INTO orders VALUES (2); COMMIT;',
-    '/* app=pay */ COMMIT',
+    '/* app=pay /* nested */ still */ COMMIT',
     "-- it's over\nROLLBACK",
     "SELECT 'a\\', E'\\''; END",
     'SELECT $a$ $$ $a$;abort',
@@ -69,7 +69,8 @@ test('the same words are let through where they end nothing', async (t) => {
     `SELECT '; COMMIT', E'\\'; COMMIT', CASE WHEN true THEN 1 END AS "; end" -- ; ROLLBACK`,
     'SAVEPOINT s; ROLLBACK TO s; ROLLBACK /* only */ WORK TO SAVEPOINT s',
     'DO $$ BEGIN PERFORM 1; END $$',
-    'CREATE FUNCTION one() RETURNS int BEGIN ATOMIC SELECT CASE WHEN true THEN 1 END; END',
+    'CREATE FUNCTION one() RETURNS int BEGIN ATOMIC SELECT CASE WHEN true THEN 1 END; /* done */ END',
+    '/* a /* b */ ; COMMIT; */ SELECT $é$; END$é$, $a$ $A$; END $a$',
     `SELECT '${'; end'.repeat(1e6)}'`,
   ];
   await placeOrderAnd(async ({ client }) => {

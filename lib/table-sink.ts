@@ -4,6 +4,14 @@ import { parse } from './shape';
 
 const spelt = (sink: unknown) => JSON.stringify(parse(lazy.sink, sink, 'options.sink'));
 
+/** Where a sink's events end up and in what form, whoever logs in and however. */
+function destination(given: unknown): string {
+  const sink = parse(lazy.sink, given, 'options.sink');
+  if (sink.type === 'kafka') return `${sink.settings['bootstrap.servers']?.split(',').sort()}`;
+  if (sink.type !== 'rabbitmq') return sink.type;
+  return `${sink.format} ${sink.nodes.map(({ host, port, vhost }) => `${host}:${port}/${vhost}`).sort()}`;
+}
+
 /** One table has one sink: a consumer with none of its own takes the relay's, and no later relay may contradict it. */
 export class TableSink {
   private declared: unknown;
@@ -35,10 +43,11 @@ export class TableSink {
   use(consumer: object): void {
     if (this.sending.has(consumer) || !this.assumed.has(consumer)) return;
     const [other = consumer] = this.sending;
-    if (spelt(this.assumed.get(other)) !== spelt(this.assumed.get(consumer))) {
+    if (destination(this.assumed.get(other)) !== destination(this.assumed.get(consumer))) {
       throw new OutboxError(
         'INVALID_OPTION',
-        "Another consumer sends this table's events to another broker. Give both the same sink, or a table each.",
+        "Another consumer sends this table's events to another broker, or in another format. " +
+          'Give both the same sink, or a table each.',
       );
     }
     this.sending.add(consumer);

@@ -106,6 +106,17 @@ onEveryInlet('a dead letter', (open) => {
     assert.deepEqual(await effects(), ['a:1', 'a:3', 'a:4', 'a:2']);
   });
 
+  it('stays discarded when its producer sends it again', async (t) => {
+    const { send, start, acknowledged, outbox, effects } = await open(t);
+    const { broken, options } = failingOn('a:1');
+    await start(options);
+    await send('a:1').then(acknowledged);
+    await outbox.inbox.discard({ id: 'a:1' });
+    broken.clear();
+    await send('a:1', 'a:2').then(acknowledged);
+    assert.deepEqual(await effects(), ['a:2']);
+  });
+
   it('lets its aggregate go on when another process discards it', async (t) => {
     const { send, start, acknowledged, effects, untilEffects, url } = await open(t);
     await send(series('a', 3));

@@ -54,14 +54,15 @@ test('of two consumers with different default sinks, the second may receive but 
   const { start, send, sql, effects, untilEffects, warnings, letters } = await scenario(t, rabbitMq);
   const later = (each, context) => context.enqueue(reply(each, { deliverAt: new Date(Date.now() + 3_600_000) }));
   await start({ sink: undefined, handler: (each, context) => record(each, context).then(() => later(each, context)) });
-  const handler = (each, context) => (each.id === 'k:1' ? record : recordAndReply)(each, context);
+  const runs = [];
+  const handler = (each, context) => (runs.push(each.id) === 1 ? record : recordAndReply)(each, context);
   await start({ from: kafka.from, sink: undefined, handler });
   await send('a:1');
   await untilEffects(1);
 
   await kafka.send([message('k:1'), message('k:2')]);
   await until(() => warnings.some((warning) => /INVALID_OPTION.*the same sink/.test(warning)));
-  assert.deepEqual([await effects(), await letters()], [['a:1', 'k:1'], []]);
+  assert.deepEqual([await effects(), await letters(), runs], [['a:1', 'k:1'], [], ['k:1', 'k:2']]);
   assert.equal((await sql('SELECT FROM outbox')).length, 1);
 });
 
@@ -89,4 +90,25 @@ test("a consumer with no sink starts its relay for a handler's scheduled event",
   await outbox.transaction(({ enqueue }) => enqueue(reply({ id: 'plain', aggregateId: 'b' })));
   await consumer.stop();
   assert.deepEqual(replies(), ['plain']);
+});
+
+test('two consumers may reach one broker with different settings, and both send', async (t) => {
+  const [one, other] = await Promise.all([openRabbitMq(t), openRabbitMq(t)]);
+  const { start, effects, untilEffects } = await scenario(t, one);
+  for (const [index, { from, send }] of [one, other].entries()) {
+    const url = `${process.env.TEST_AMQP_URL}?heartbeat=${20 + index}`;
+    await start({ from: { ...from, url }, sink: undefined, handler: recordAndReply });
+    await send([message(`a:${index}`)]);
+    await untilEffects(index + 1);
+  }
+  assert.deepEqual(await effects(), ['a:0', 'a:1']);
+});
+
+test('the doctor finds a letter that no consumer takes up', async (t) => {
+  const { start, send, acknowledged, outbox, sql } = await scenario(t, await openRabbitMq(t));
+  const consumer = await start({ handler: refuse });
+  await send('a:1').then(acknowledged);
+  await consumer.stop();
+  await sql("UPDATE outbox_letters SET retry_at = now() - interval '1 hour'");
+  assert.match((await outbox.doctor()).find(({ check }) => check === 'inbox').message, /no consumer/);
 });

@@ -32,8 +32,8 @@ export interface Setup extends Pick<ConsumerOptions<AnyEvents, object>, 'handler
   sql: ReturnType<typeof handlingSql>;
   /** The inbox's queue for a message. */
   queueOf(destination: string | undefined): string;
-  /** Throws if a handler's events cannot be sent where they should go. */
-  checkSink(): void;
+  /** Throws if the consumer has ever had events to send, and they cannot go where they should. */
+  checkSink(sends: boolean): void;
 }
 
 /** What stops a claim though the database is there, and the code that it is reported under. */
@@ -95,17 +95,18 @@ export class Handling {
     this.messageId = message.id.toWellFormed();
 
     this.stage = 'claiming';
+    setup.checkSink(false);
     const key = { queue: setup.queueOf(message.destination), messageId: keyPart(message.id) };
     const cause: Cause = { table: setup.table, key, correlationId: inheritable(message.correlationId) };
     const work = async (context: Transaction<AnyEvents, object>, claimed: number): Promise<Answer> => {
       if (claimed === 0) return { outcome: 'duplicate', outgoing: key };
+      // The wait for a connection is not the handler's. An ORM that runs the work again gets no new time.
+      if (this.stage === 'claiming' && !this.abandoned) this.timer.refresh();
       this.stage = 'handling';
-      // The wait for a connection is not the handler's.
-      if (!this.abandoned) this.timer.refresh();
       await setup.handler(message, signal.contextWith(context));
       if (!cause.enqueued) return { outcome: 'handled' };
       this.stage = 'claiming';
-      setup.checkSink();
+      setup.checkSink(true);
       this.stage = 'handling';
       return { outcome: 'handled', outgoing: key };
     };

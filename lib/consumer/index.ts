@@ -25,6 +25,7 @@ export class Consumer extends EventEmitter<{ warning: [warning: OutboxError] }> 
   readonly #setup: Setup;
   #parts: { native: NativeConsumer; relay: Relay; runner: Runner; sink: unknown };
   #receiving = false;
+  #sends = false;
 
   /** @internal */
   constructor(owner: Owner, options: unknown) {
@@ -44,7 +45,10 @@ export class Consumer extends EventEmitter<{ warning: [warning: OutboxError] }> 
       messageId,
       timeoutMs,
       queueOf,
-      checkSink: () => owner.sink.use(this),
+      checkSink: (sends) => {
+        this.#sends ||= sends;
+        if (this.#sends) owner.sink.use(this);
+      },
       sql: handlingSql(owner.table, timeoutMs),
     };
     this.#parts = this.#assemble();
@@ -112,7 +116,7 @@ export class Consumer extends EventEmitter<{ warning: [warning: OutboxError] }> 
   }
 
   async #startRelay(): Promise<void> {
-    this.#setup.checkSink();
+    this.#setup.checkSink(true);
     await this.#parts.relay.startForOwner(RELAY);
   }
 

@@ -97,6 +97,15 @@ async fn backlog(database: &Database) -> Result<Vec<Finding>> {
             "See why with `pg-outbox-relay list --inbox`, then retry or discard them",
         ));
     }
+    let overdue = "SELECT FROM {letters} WHERE retry_at < now() - interval '5 min' LIMIT 1";
+    if !database.query(Profile::Operator, overdue, &[]).await?.is_empty() {
+        findings.push(bad(
+            "inbox",
+            Level::Failure,
+            "A letter has been due for over five minutes, and no consumer has taken it up".to_owned(),
+            "Find it with `pg-outbox-relay list --inbox`, then start a consumer of its queue or topic, or discard it",
+        ));
+    }
     Ok(findings)
 }
 

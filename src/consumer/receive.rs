@@ -94,15 +94,18 @@ async fn listen(
         let line =
             |delivery: &Delivery| delivery.message.line(&context.config.name).filter(|_| ordered && !delivery.control);
         let lines: Vec<Option<i64>> = deliveries.iter().map(line).collect();
-        let asked: Vec<i64> = lines.iter().flatten().copied().collect();
-        let held = match asked.is_empty() {
-            true => Default::default(),
-            false => {
-                context.insist(revoked, || letters::held(&context.database, asked.clone())).await.unwrap_or_default()
+        let fingerprints: Vec<_> =
+            deliveries.iter().map(|each| each.message.fingerprint(&context.config.name)).collect();
+        let ask =
+            || letters::look_up(&context.database, lines.iter().flatten().copied().collect(), fingerprints.clone());
+        let known = if deliveries.is_empty() { None } else { context.insist(revoked, ask).await }.unwrap_or_default();
+        for ((delivery, line), fingerprint) in deliveries.into_iter().zip(lines).zip(fingerprints) {
+            if known.closed.contains(&fingerprint) {
+                context.monitor.record_handled(false);
+                delivery.ack.ack(false);
+                continue;
             }
-        };
-        for (delivery, line) in deliveries.into_iter().zip(lines) {
-            let (turn, held) = line.map(|line| (turns.join(line), held.contains(&line))).unwrap_or_default();
+            let (turn, held) = line.map(|line| (turns.join(line), known.held.contains(&line))).unwrap_or_default();
             context.spawn(revoked.clone(), see_through(context.clone(), delivery, turn, held).map(drop));
         }
     }
@@ -123,14 +126,6 @@ async fn see_through(context: Arc<Context>, delivery: Delivery, mut turn: Turn, 
     let held = turn.wait().await || held;
     if revoked.is_cancelled() {
         return None;
-    }
-    if delivery.redelivered && context.insist(&revoked, || letters::is_closed(database, queue, &message)).await? {
-        // Those behind it must still find the line that it was in.
-        if held {
-            turn.end_as_letter();
-        }
-        ack.ack(false);
-        return Some(());
     }
     if held && context.insist(&revoked, || letters::store_behind(database, queue, &message)).await? {
         turn.end_as_letter();

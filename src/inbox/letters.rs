@@ -39,16 +39,18 @@ pub struct Keep {
     pub message_id: Option<String>,
 }
 
-/// Those of the lines that have letters.
-pub async fn held(database: &Database, lines: Vec<i64>) -> Result<HashSet<i64>> {
-    let sql = "SELECT asked FROM unnest($1) AS asked WHERE (SELECT true FROM {letters} WHERE line = asked ORDER BY seq LIMIT 1)";
-    Ok(database.query(Profile::Queue, sql, &[&lines]).await?.iter().map(|row| row.get(0)).collect())
+/// What the table knows of some messages that have arrived.
+#[derive(Default)]
+pub struct Known {
+    /// Those of their lines that have letters.
+    pub held: HashSet<i64>,
+    /// The fingerprints of those that have been letters, and were handled or discarded as such.
+    pub closed: HashSet<Vec<u8>>,
 }
 
-/// Whether the message has been a letter, and was handled or discarded as one.
-pub async fn is_closed(database: &Database, queue: &str, message: &Message) -> Result<bool> {
-    let sql = "SELECT FROM {inbox} WHERE queue = '' AND message_id = encode($1, 'hex')";
-    Ok(!database.query(Profile::Queue, sql, &[&message.fingerprint(queue)]).await?.is_empty())
+pub async fn look_up(database: &Database, lines: Vec<i64>, fingerprints: Vec<Vec<u8>>) -> Result<Known> {
+    let row = database.query_one(Profile::Queue, include_str!("look_up.sql"), &[&lines, &fingerprints]).await?;
+    Ok(Known { held: HashSet::from_iter(row.get::<_, Vec<_>>(0)), closed: HashSet::from_iter(row.get::<_, Vec<_>>(1)) })
 }
 
 /// Stores a message at the end of its aggregate's line. Resolves to false, and stores nothing, if there is no line.
