@@ -1,7 +1,10 @@
 import assert from 'node:assert/strict';
 import { describe, it } from 'node:test';
 import { PermanentError } from 'pg-outbox-relay';
+import { startProxy } from '../support/proxy.mjs';
 import { named, scenario, scriptedSink, series } from '../support/scripted.mjs';
+import { openRabbitMq } from '../support/sinks/rabbitmq.mjs';
+import { until } from '../support/until.mjs';
 
 const fromNow = (ms) => new Date(Date.now() + ms);
 const HOUR_MS = 3_600_000;
@@ -55,6 +58,24 @@ describe('an event with deliverAt', { concurrency: true }, () => {
     await commit(series('a', 1200).map((name) => named(name, { deliverAt })));
     await deliveries(1200);
     assert.deepEqual(delivered, series('a', 1200));
+  });
+
+  it('takes its place in the order while the broker is away', async (t) => {
+    const { commit, write, start, sql } = await scenario(t);
+    const { sink, received } = await openRabbitMq(t);
+    const proxy = await startProxy(sink.url);
+    t.after(proxy.stop);
+    proxy.refuse();
+    await start({ sink: { ...sink, url: proxy.url } });
+    await commit(named('a:1', { deliverAt: fromNow(200) }));
+    await until(async () => (await sql('SELECT FROM outbox WHERE deliver_at IS NULL')).length === 1, 'it to be due');
+    await write('a:2');
+    proxy.heal();
+    await until(() => received.length === 2);
+    assert.deepEqual(
+      received.map(({ body }) => JSON.parse(body).n),
+      [1, 2],
+    );
   });
 
   it('waits behind a dead event of its aggregate', async (t) => {

@@ -135,12 +135,13 @@ impl Poller {
     }
 
     async fn perform(&mut self, errand: Errand, lanes: Lanes) -> Result<()> {
+        // Scheduled events take their place in the order also while the broker is away.
+        if errand == Errand::Survey {
+            return self.survey().await;
+        }
         self.verify().await?;
         self.run.dispatcher.sink.ready().await?;
-        match errand {
-            Errand::Survey => self.survey().await,
-            Errand::Ready | Errand::Due => self.claim(errand, lanes).await,
-        }
+        self.claim(errand, lanes).await
     }
 
     async fn verify(&mut self) -> Result<()> {
