@@ -7,7 +7,7 @@ import { drainToList } from '../support/outbox-checks.mjs';
 import { startProxy } from '../support/proxy.mjs';
 import { until } from '../support/until.mjs';
 import { deadLetter } from './dead-letter.mjs';
-import { BIG, commandOn, operated, stuckOrder, tempFile } from './scenario.mjs';
+import { BIG, commandOn, operated, PermanentError, stuckOrder, tempFile } from './scenario.mjs';
 
 describe('the command', { concurrency: 3 }, () => {
   test('the runbook leads from a stuck aggregate to its delivery, with every digit kept', async (t) => {
@@ -28,6 +28,29 @@ describe('the command', { concurrency: 3 }, () => {
     );
     assert(delivered[0].payloadJson.includes(BIG));
     assert.deepEqual([delivered[0].headers, delivered[0].destination], [{ by: 'me' }, 'x']);
+  });
+
+  test('a payload of bytes is corrected as bytes', async (t) => {
+    const { run, commit, outbox, relay } = await operated(t);
+    const id = await commit(event('42', 1, { payload: Buffer.from('old') }));
+    await relay({ sink: { type: 'handler', publish: () => Promise.reject(new PermanentError('no')) } }).drain();
+    const bytes = Buffer.from([0x7b, 0xff, 0x00, 0x7d]);
+    await run('retry', id, '--payload-file', tempFile(t, 'event.bin', bytes), '--yes');
+    assert.deepEqual((await outbox.list({ id }))[0].payload, bytes);
+  });
+
+  test('a filter that is given twice is refused, and no usage error shows a password', async (t) => {
+    const { refused } = await operated(t);
+    await refused(['discard', '--state', 'dead', '--aggregate-id', '2', '--aggregate-id', '3'], /one value/, 2);
+    const url = 'postgres://app:hunter2@127.0.0.1:1/shop';
+    for (const args of [
+      [`--database-url=${url}`, 'status'],
+      ['relay', '--sasl-pasword=hunter2'],
+      [url],
+      ['list', '--state', url],
+    ]) {
+      assert.doesNotMatch(await refused(args, /unknown|invalid/, 2), /hunter2/);
+    }
   });
 
   test('--json has the fields of the API, and pages go on from their cursor', async (t) => {

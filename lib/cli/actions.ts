@@ -4,7 +4,7 @@ import type { RetryOptions } from '../admin/operations';
 import { type Change, type ConfirmFlags, carryOut, withConfirmFlags } from './confirm';
 import { type Context, onOutbox } from './context';
 import { type FilterFlags, filterFrom, withFilterFlags, withInboxFlags } from './filter-flags';
-import { duration, misuse, readText } from './values';
+import { duration, misuse, readBytes, readText } from './values';
 
 interface EditFlags {
   payload?: string;
@@ -21,14 +21,21 @@ export function addActionCommands(program: Command): void {
   const retry = add('retry', 'try dead or retrying events again now, or correct a dead one')
     .optionsGroup('Corrections, for one dead event and with --yes:')
     .addOption(new Option('--payload <json>', 'a new payload').conflicts('payloadFile'))
-    .option('--payload-file <file>', 'a new payload from a file of JSON, or - for standard input')
+    .option('--payload-file <file>', 'a new payload from a file, or - for standard input')
     .option('--headers <json>', 'new headers, in place of all the old')
     .option('--destination <address>', 'a new routing key or topic')
     .option('--no-destination', "use the sink's address");
-  onOutbox<Flags & EditFlags>(withInboxFlags(withFilterFlags(retry, FAILED_STATES)), (context) => {
-    const edit = editFrom(context.flags);
-    if (!edit) return act(context, 'retry', { verb: ['retry', 'Retried'], isDestructive: false });
-    if (context.flags.inbox) misuse('A stored message cannot be corrected. Mend its handler and retry it.');
+  onOutbox<Flags & EditFlags>(withInboxFlags(withFilterFlags(retry, FAILED_STATES)), async (context) => {
+    const { payload, payloadFile, headers, destination, inbox } = context.flags;
+    if ([payload, payloadFile, headers, destination].every((flag) => flag === undefined)) {
+      return act(context, 'retry', { verb: ['retry', 'Retried'], isDestructive: false });
+    }
+    if (inbox) misuse('A stored message cannot be corrected. Mend its handler and retry it.');
+    const edit = {
+      headers: headers === undefined ? undefined : parseHeaders(headers),
+      destination: destination === false ? null : destination,
+      ...(await newPayload(context)),
+    };
     return act(context, 'retry', { verb: ['overwrite and retry', 'Corrected and retried'], isDestructive: true }, edit);
   });
 
@@ -76,13 +83,15 @@ async function act(
   await carryOut({ ...change, noun: flags.inbox ? 'message' : 'event', run }, flags);
 }
 
-function editFrom({ payload, payloadFile, headers, destination }: EditFlags): RetryOptions | undefined {
-  const edit = {
-    payloadJson: payloadFile === undefined ? payload : readText(payloadFile),
-    headers: headers === undefined ? undefined : parseHeaders(headers),
-    destination: destination === false ? null : destination,
-  };
-  return Object.values(edit).some((value) => value !== undefined) ? edit : undefined;
+/** An event of bytes stays one. */
+async function newPayload({ outbox, flags, args }: Context<Flags & EditFlags>): Promise<RetryOptions> {
+  const { payload, payloadFile } = flags;
+  if (payload === undefined && payloadFile === undefined) return {};
+  const [entry] = await outbox.list({ ...filterFrom(flags, args), limit: 1 });
+  if (entry && entry.payloadJson === undefined) {
+    return { payload: payloadFile === undefined ? Buffer.from(payload ?? '') : readBytes(payloadFile) };
+  }
+  return { payloadJson: payloadFile === undefined ? payload : readText(payloadFile) };
 }
 
 function parseHeaders(json: string): RetryOptions['headers'] {

@@ -14,6 +14,14 @@ export function withInboxFlags(command: Command): Command {
 }
 
 export function withFilterFlags(command: Command, states: readonly string[]): Command {
+  // Otherwise the last would count, and the events of the others would be left without a word.
+  for (const flag of ['state', 'type', 'aggregate-type', 'aggregate-id', 'from', 'to', 'queue']) {
+    let count = 0;
+    command.on(
+      `option:${flag}`,
+      () => ++count > 1 && misuse(`--${flag} takes one value. Run the command once for each.`),
+    );
+  }
   return command
     .argument('[ids...]', 'only these')
     .optionsGroup('Filters:')

@@ -18,7 +18,7 @@ const program = new Command('pg-outbox-relay')
   .description('Runs and looks after a transactional outbox in PostgreSQL.')
   .version(require('../../package.json').version)
   .addHelpText('after', '\nThe database is at DATABASE_URL. If something is wrong, begin with status, and then doctor.')
-  .configureOutput({ outputError: (text) => note(oneLine(text)) })
+  .configureOutput({ outputError: (text) => note(oneLine(withoutSecrets(text))) })
   .exitOverride();
 
 addStatusCommand(program);
@@ -28,6 +28,11 @@ addActionCommands(program);
 addTableCommands(program);
 addRelayCommand(program);
 addDashboardCommand(program);
+
+/** Commander quotes the argument that it does not understand, which may hold a password. */
+function withoutSecrets(text: string): string {
+  return text.replace(/(unknown option '[^=']+)=.*'/s, "$1'").replace(/:\/\/.*@/s, '://…@');
+}
 
 function fail(error: unknown): void {
   if (error instanceof CommanderError) {

@@ -48,9 +48,18 @@ export const formatRetention = (ms: number | null) => (ms === null ? 'for ever' 
 export const commaList = (text: string) => text.split(',').map((item) => item.trim());
 
 /** `-` is standard input. */
-export function readText(path: string): string {
+export function readBytes(path: string): Buffer {
   try {
-    const text = new TextDecoder('utf-8', { fatal: true }).decode(readFileSync(path === '-' ? 0 : path));
+    return readFileSync(path === '-' ? 0 : path);
+  } catch (error) {
+    return misuse(`${path} cannot be read: ${messageOf(error)}.`);
+  }
+}
+
+export function readText(path: string): string {
+  const bytes = readBytes(path);
+  try {
+    const text = new TextDecoder('utf-8', { fatal: true }).decode(bytes);
     if (text.includes('\0')) throw new Error('it holds NUL characters');
     return text;
   } catch (error) {
