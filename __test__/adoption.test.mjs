@@ -167,6 +167,7 @@ test('a table of another shape is left alone, and the error lists every differen
     /aggregate_type must be NOT NULL/,
     /\btype \(text\) is missing/,
     /payload is json, not jsonb/,
+    /created_at needs DEFAULT now\(\)/,
     /attempts .* rename/,
     /topic is NOT NULL/,
   ];

@@ -51,6 +51,7 @@ const BAD_FIELDS = [
   ['an object as a header', { headers: { user: { secret: SECRET } } }, /event\.headers\["user"\]/],
   ['a list as headers', { headers: ['a'] }, /event\.headers/],
   ['an invalid date', { deliverAt: new Date(Number.NaN) }, /event\.deliverAt/],
+  ['a day that its month does not have', { deliverAt: '2030-02-30T00:00:00Z' }, /event\.deliverAt/],
   ['a time with no zone', { deliverAt: '2030-01-31T09:00:00' }, /event\.deliverAt.*time zone/],
 ];
 const BAD_INPUT = [

@@ -78,3 +78,11 @@ export function messageOf(thrown: unknown): string {
   const text = message || code || (thrown instanceof Error && thrown.constructor.name);
   return typeof text === 'string' ? text : 'a value that is not an Error was thrown';
 }
+
+/** The text of what a user's handler threw, with its cause: "fetch failed" says little by itself. */
+export function handlerFailure(thrown: unknown): string {
+  const [text, { cause }] = [messageOf(thrown), Object(thrown)];
+  return (
+    cause instanceof Error && !text.includes(messageOf(cause)) ? `${text}: ${messageOf(cause)}` : text
+  ).toWellFormed();
+}

@@ -139,11 +139,14 @@ export const uuid: Check<string> = (value, path) =>
     ? value.toLowerCase()
     : expected('a UUID', value, path);
 
+/** `Date` would take 30 February for a day in March. */
+const isDay = (text: string) => new Date(text).toJSON()?.startsWith(text);
+
 /** A moment, as ISO 8601 text. Text without an offset is refused, since its time zone would be a guess. */
 export const instant: Check<string> = (value, path) => {
   const hasOffset = typeof value === 'string' && /^\d{4}-\d\d-\d\d[T ]\d\d:.+(Z|[+-]\d\d(:?\d\d)?)$/i.test(value);
   // psql prints an offset without its minutes.
-  const date = hasOffset ? new Date(value.replace(/[+-]\d\d$/, '$&:00')) : value;
+  const date = hasOffset && isDay(value.slice(0, 10)) ? new Date(value.replace(/[+-]\d\d$/, '$&:00')) : value;
   if (types.isDate(date) && date.getUTCFullYear() >= 1 && date.getUTCFullYear() <= 9999) return date.toISOString();
   return expected("a valid Date, or text with a time zone such as '2030-01-31T09:00:00Z'", value, path);
 };

@@ -3,7 +3,7 @@
 import type { Pool } from 'pg';
 import { claimText, type InboxKey, keyPart, keyText } from '../claim';
 import type { Cause } from '../enqueue/cause';
-import { type ErrorCode, isPermanent, messageOf } from '../errors';
+import { type ErrorCode, handlerFailure, isPermanent } from '../errors';
 import type { AnyEvents } from '../event';
 import { LazySignal } from '../lazy-signal';
 import { messageFromWire, type WireMessage } from '../message';
@@ -120,7 +120,7 @@ export class Handling {
   }
 
   private failure(thrown: unknown): Answer {
-    const error = withCause(thrown).toWellFormed();
+    const error = handlerFailure(thrown);
     const inHandler = this.stage === 'handling';
     if (this.stage === 'claiming' || this.transaction.lostConnection) {
       const code = (!inHandler && SET_UP_FAULTS.get(Object(thrown).code)) || 'DATABASE_UNAVAILABLE';
@@ -139,12 +139,6 @@ export function handlingSql(table: Table, timeoutMs: number): { setUp: string; c
   const timeOuts = `set_config('idle_in_transaction_session_timeout', '${timeoutMs + 5000}', true)
     || set_config('statement_timeout', least(${own}, ${timeoutMs + 100})::text, true) <> ''`;
   return { setUp: `SELECT ${timeOuts}`, claim: claimText(table, timeOuts) };
-}
-
-/** A message such as fetch's "fetch failed" says little by itself. */
-function withCause(thrown: unknown): string {
-  const [text, { cause }] = [messageOf(thrown), Object(thrown)];
-  return cause instanceof Error && !text.includes(messageOf(cause)) ? `${text}: ${messageOf(cause)}` : text;
 }
 
 /** One that an event could not carry is not passed on. */

@@ -1,4 +1,4 @@
-import { isPermanent, messageOf } from '../errors';
+import { handlerFailure, isPermanent } from '../errors';
 import { type AnyEvents, type EventMap, fromWire, type OutboxEvent, type WireEvent } from '../event';
 import { LazySignal } from '../lazy-signal';
 import { callback, integer, object, oneOf, withDefault } from '../shape';
@@ -63,7 +63,7 @@ export class HandlerRunner {
       await inTraceOf(event.headers, () => this.sink.publish(fromWire(event), call.contextWith({ attempt })));
       this.finish({ ticket });
     } catch (error) {
-      this.finish({ ticket, error: messageOf(error).toWellFormed(), permanent: isPermanent(error) });
+      this.finish({ ticket, error: handlerFailure(error), permanent: isPermanent(error) });
     }
   }
 

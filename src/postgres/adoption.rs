@@ -62,6 +62,9 @@ fn differences(columns: &[Column]) -> Vec<String> {
             Some(column) if name == "processed_at" && (column.not_null || column.has_default) => {
                 Some("processed_at must be null in a new row".into())
             }
+            Some(column) if name == "created_at" && !column.has_default => {
+                Some("created_at needs DEFAULT now()".into())
+            }
             Some(_) => None,
         });
     }
