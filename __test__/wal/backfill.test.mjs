@@ -9,7 +9,7 @@ import { outboxError } from '../support/outbox-checks.mjs';
 import { startProxy } from '../support/proxy.mjs';
 import { gate, never, scriptedSink, series } from '../support/scripted.mjs';
 import { until } from '../support/until.mjs';
-import { complaintOf, insertion, onEachVersion, streamedTable } from './streamed-table.mjs';
+import { complaintOf, insertion, onEachVersion, statementIn, streamedTable, TABLE } from './streamed-table.mjs';
 
 const BACKFILL = { source: { backfill: true } };
 
@@ -79,6 +79,36 @@ await onEachVersion({}, (server) => {
     const { sink, delivered } = scriptedSink();
     await (await start(sink)).drain();
     assert.deepEqual(delivered, names);
+  });
+
+  test('a backfill goes by statement across savepoints, where a timestamp shows them to be one transaction', async (t) => {
+    const columns = { id: 'id', payload: 'payload', aggregateId: 'aggregateid', createdAt: 'at' };
+    const schema = `${TABLE}; ALTER TABLE events ADD at timestamptz DEFAULT now()`;
+    const { sql, relay } = await streamedTable(t, server, { schema, source: { columns, backfill: true } });
+    await sql(`BEGIN; SAVEPOINT s; ${insertion('a:1')}; RELEASE s; ${insertion('a:2')}; COMMIT`);
+    const { sink, delivered } = scriptedSink();
+    await relay(sink).drain();
+    assert.deepEqual(delivered, ['a:1', 'a:2']);
+  });
+
+  test('a backfill that its role may not read is refused before there is a slot, with what to grant', async (t) => {
+    const table = await streamedTable(t, server, { source: { backfill: true, publication: 'own' } });
+    const { role, via } = await streamingRole(table);
+    const revoke = `REVOKE SELECT ON events FROM ${role}; GRANT SELECT (id, payload) ON events TO ${role}`;
+    await table.sql(`${insertion('a:1')}; ${revoke}; ALTER TABLE events ENABLE ROW LEVEL SECURITY;
+      CREATE PUBLICATION own FOR TABLE events; ALTER PUBLICATION own OWNER TO ${role}`);
+    const { sink, delivered } = scriptedSink();
+    for (const remedy of [/GRANT SELECT/, /BYPASSRLS/]) {
+      const error = await table.start(sink, { via }).catch((error) => error);
+      outboxError('PERMISSION_DENIED', remedy)(error);
+      assert.deepEqual(await table.slots(), []);
+      await table.sql(statementIn(error));
+    }
+    await table.relay(sink, { via }).drain();
+    assert.deepEqual(delivered, ['a:1']);
+
+    await table.sql(revoke).then(table.released);
+    assert.equal(await complaintOf(table, sink, { via }), undefined, 'a backfill that is done needs no right');
   });
 
   test('a backfill that is killed halfway is done again, and what was inserted and deleted meanwhile is kept', async (t) => {

@@ -197,10 +197,14 @@ await onEachVersion({}, (server) => {
     text: ['{"a": 1}', 'not JSON: é 😀', ''],
     bytea: [everyByte, Buffer.alloc(0)],
   };
-  for (const [type, values] of Object.entries(PAYLOADS)) {
+  const DOMAINS = Object.keys(PAYLOADS).map(
+    (type) => `CREATE DOMAIN inner_${type} AS ${type}; CREATE DOMAIN domain_${type} AS inner_${type};`,
+  );
+  for (const type of Object.keys(PAYLOADS).flatMap((type) => [type, `domain_${type}`])) {
+    const values = PAYLOADS[type.replace('domain_', '')];
     test(`a ${type} payload arrives exactly, streamed or backfilled`, async (t) => {
       const { name, sql, start } = await streamedTable(t, server, {
-        schema: `CREATE TABLE events (id serial, payload ${type})`,
+        schema: `${DOMAINS.join('')} CREATE TABLE events (id serial, payload ${type})`,
         source: { columns: { id: 'id', payload: 'payload' }, backfill: true },
       });
       await sql(`ALTER DATABASE ${name} SET bytea_output = 'escape'`);
@@ -219,6 +223,24 @@ await onEachVersion({}, (server) => {
       );
     });
   }
+
+  test("a createdAt, which may be of a domain, is a backfilled event's time and not a streamed one's", async (t) => {
+    const schema = `CREATE DOMAIN moment AS timestamptz;
+      CREATE TABLE events (id serial, payload jsonb, at moment DEFAULT '2020-01-01Z'); INSERT INTO events DEFAULT VALUES`;
+    const source = { columns: { id: 'id', payload: 'payload', createdAt: 'at' }, backfill: true };
+    const received = await streamed(t, { schema, source }, ({ sql }) => sql('INSERT INTO events DEFAULT VALUES'));
+    assert.deepEqual(
+      received.map(({ createdAt }) => new Date(createdAt).getUTCFullYear() === 2020),
+      [true, false],
+    );
+  });
+
+  test('a generated column is refused as such', async (t) => {
+    const schema = `${TABLE}; ALTER TABLE events ADD made text GENERATED ALWAYS AS (payload->>'k') STORED`;
+    const columns = { id: 'id', payload: 'payload', aggregateId: 'made' };
+    const { start } = await streamedTable(t, server, { schema, source: { columns } });
+    await assert.rejects(start(scriptedSink().sink), outboxError('INVALID_OPTION', /generated columns are not/));
+  });
 
   test('names that need quoting work everywhere', async (t) => {
     const table = `"My Schema"."Évents.{outbox} ""$1"" it's"`;

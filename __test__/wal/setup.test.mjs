@@ -5,12 +5,12 @@ import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { defer, runSql, uniqueName } from '../support/fixture.mjs';
-import { outboxError } from '../support/outbox-checks.mjs';
+import { openClient, outboxError } from '../support/outbox-checks.mjs';
 import { startProxy } from '../support/proxy.mjs';
 import { NO_RETRIES, QUICK_RETRIES, scriptedSink } from '../support/scripted.mjs';
 import { makeCertificates } from '../support/servers/certificates.mjs';
 import { until } from '../support/until.mjs';
-import { onEachVersion, statementIn, streamedTable, TABLE } from './streamed-table.mjs';
+import { insertion, onEachVersion, statementIn, streamedTable, TABLE } from './streamed-table.mjs';
 
 const files = await makeCertificates();
 const hba = [
@@ -153,6 +153,69 @@ await onEachVersion({ concurrency: 1, tls: files.server, hba }, (server) => {
     await write('a:1');
     await deliveries(1);
     assert.deepEqual(delivered, ['a:1']);
+  });
+
+  test('a slot with two_phase is answered with the statement that copies it, and the copy has its rows', async (t) => {
+    const { name, sql, start, write } = await streamedTable(t, server, {
+      schema: `${TABLE}; CREATE PUBLICATION theirs FOR TABLE events`,
+      source: { publication: 'theirs' },
+    });
+    await sql("SELECT pg_create_logical_replication_slot($1, 'pgoutput', false, true)", [name]);
+    await sql(`BEGIN; ${insertion('undone:1')}; PREPARE TRANSACTION '${name}'`);
+    await sql(`ROLLBACK PREPARED '${name}'`);
+    await write('a:1');
+    const { sink, delivered } = scriptedSink();
+    await sql(statementIn(await refusal(start(sink, { source: { slot: name } }), 'INVALID_OPTION')));
+    await (await start(sink, { source: { slot: `${name}_copy` } })).drain();
+    assert.deepEqual(delivered, ['a:1']);
+  });
+
+  for (const backfill of [false, true]) {
+    test(`a first start that is stopped while its slot waits leaves none, with backfill: ${backfill}`, async (t) => {
+      const { url, relay, write, slots, heard } = await streamedTable(t, server, { source: { backfill } });
+      await write('old:1');
+      const writer = await openClient(t, url);
+      await writer.query('BEGIN; SELECT pg_current_xact_id()');
+      const { sink, delivered } = scriptedSink();
+      const job = relay(sink);
+      async function interrupt() {
+        const starting = job.start().catch(() => {});
+        await until(async () => (await slots()).length > 0);
+        await job.stop().then(() => starting);
+      }
+      await interrupt();
+      assert.equal(await job.dropSlot(), false);
+      await until(async () => (await slots()).length === 0, 'the server to give the slot up', 5000);
+
+      await interrupt();
+      await writer.query('COMMIT');
+      await job.start();
+      await job.drain();
+      assert.deepEqual(
+        [delivered, heard.map(({ code }) => code)],
+        backfill ? [['old:1'], []] : [[], ['ROWS_NOT_SENT']],
+      );
+    });
+  }
+
+  test('a slot that the server made after its relay had left is still warned of, once', async (t) => {
+    const table = await streamedTable(t, server);
+    await table.write('old:1');
+    const writer = await openClient(t, table.url);
+    await writer.query('BEGIN; SELECT pg_current_xact_id()');
+    const job = table.relay(scriptedSink().sink);
+    const starting = job.start().catch(() => {});
+    const { slot_name } = await until(async () => (await table.slots())[0]);
+    await job.stop().then(() => starting);
+    await until(async () => (await table.slots()).length === 0);
+    await writer.query('COMMIT');
+    await table.sql("SELECT pg_create_logical_replication_slot($1, 'pgoutput')", [slot_name]);
+
+    for (let round = 0; round < 2; round++) await job.drain().then(table.released);
+    assert.deepEqual(
+      table.heard.map(({ code }) => code),
+      ['ROWS_NOT_SENT'],
+    );
   });
 
   test('the stream logs in over verified TLS, and by md5', async (t) => {

@@ -49,6 +49,9 @@ pub async fn drop_slot(database: &Database, request: DropSlot) -> Result<bool> {
     };
     let connection = database.connect(Profile::Catalogue).await?;
     connection.begin().await?;
+    // The server takes a moment to give up making a slot for a relay that has left.
+    let making = "SELECT pg_sleep(1) IS NULL FROM pg_replication_slots WHERE slot_name = $1 AND active AND confirmed_flush_lsn IS NULL";
+    connection.execute(making, &[&name]).await?;
     let drop = "SELECT pg_drop_replication_slot(slot_name) IS NULL FROM pg_replication_slots WHERE slot_name = $1 AND database = current_database()";
     let dropped = connection.execute(drop, &[&name]).await.map_err(|error| match error.state() {
         Some("55006") => Error::new(

@@ -103,10 +103,10 @@ fn set_streaming(run: &Run, streaming: bool) {
 async fn watch(run: &Run, source: &Streamed, memory: Memory, failures: &mut u32) -> Error {
     let mut was_away = false;
     loop {
-        let check = |facts: Facts| facts.check_server().and(facts.check_publication()).map(|()| facts.membership());
+        let check = |facts: Facts| facts.check_server().and(facts.check_publication()).map(|()| facts);
         was_away = match observe(run, source).await.map(check) {
             Ok(Err(error)) => return error,
-            Ok(Ok(membership)) if membership != memory.membership => {
+            Ok(Ok(facts)) if facts.has_left(memory.membership) => {
                 return Error::new(Code::SlotLost, "The table has been out of its publication for a time");
             }
             Err(error) if error.code == Code::DatabaseUnavailable && was_away => return error,

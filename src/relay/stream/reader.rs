@@ -18,7 +18,7 @@ use crate::source::wal::backfill::Backfill;
 use crate::source::wal::facts::{Facts, look};
 use crate::source::wal::pgoutput::{Change, Lsn, decode};
 use crate::source::wal::slot::Opened;
-use crate::source::wal::{Layout, Replication, Streamed, lost};
+use crate::source::wal::{Domains, Layout, Replication, Streamed, lost};
 
 /// How often to look for retries that have become due.
 const TICK: Duration = Duration::from_millis(100);
@@ -32,6 +32,7 @@ pub struct Reader<'a> {
     sender: Sender,
     /// By oid: the table's columns as of the rows that follow. A table that has taken over its name counts too.
     layouts: HashMap<u32, Layout>,
+    domains: Domains,
     committed_at_ms: i64,
     confirmed: (Lsn, Instant),
     heard_at: Instant,
@@ -54,6 +55,7 @@ impl<'a> Reader<'a> {
             facts,
             sender,
             layouts: HashMap::new(),
+            domains: Domains::default(),
             committed_at_ms: 0,
             confirmed: (0, now),
             heard_at: now,
@@ -156,7 +158,9 @@ impl<'a> Reader<'a> {
                         self.confirm(false).await?;
                     }
                 }
-                Change::Relation { oid, schema, name, columns } => {
+                Change::Type { oid, schema, name } => self.domains.learn(oid, schema, name),
+                Change::Relation { oid, schema, name, mut columns } => {
+                    self.domains.resolve(&mut columns);
                     if oid == self.facts.oid || (schema, name) == (&self.facts.schema, &self.facts.table) {
                         self.layouts.insert(oid, Layout::new(&self.facts.table, &self.source.columns, &columns)?);
                     }

@@ -9,7 +9,7 @@ use tokio_postgres::types::Type;
 
 use super::facts::Facts;
 use super::record::Stage;
-use super::{Layout, Replication, Streamed};
+use super::{Columns, Layout, Replication, Streamed};
 use crate::error::Result;
 use crate::event::Event;
 use crate::postgres::identifier;
@@ -30,34 +30,29 @@ pub struct Backfill {
 impl Backfill {
     /// Makes the slot, and leaves the connection in its snapshot.
     pub async fn prepare(facts: &Facts, connection: &mut Replication) -> Result<()> {
-        if facts.held.is_none() {
-            facts.record(connection, Stage::Backfilling).await?;
-        }
-        connection.execute("BEGIN READ ONLY ISOLATION LEVEL REPEATABLE READ").await?;
         let temporary = identifier(&facts.backfill_slot);
-        connection
-            .execute(&format!("CREATE_REPLICATION_SLOT {temporary} TEMPORARY LOGICAL pgoutput USE_SNAPSHOT"))
-            .await?;
+        let create = format!("CREATE_REPLICATION_SLOT {temporary} TEMPORARY LOGICAL pgoutput USE_SNAPSHOT");
+        connection.execute_while_connected(&["BEGIN READ ONLY ISOLATION LEVEL REPEATABLE READ", &create]).await?;
         if facts.can_record() { keep_slot(facts, connection).await } else { Ok(()) }
     }
 
     /// The server sets the rows aside, so that no transaction stays open for as long as a broker takes.
     pub async fn begin(facts: &Facts, source: &Streamed, connection: &mut Replication) -> Result<Self> {
         let columns: Vec<_> = facts.columns.iter().map(|(name, _)| identifier(name)).collect();
-        let id = &source.columns.id;
         let time = source.columns.created_at.as_deref().map_or_else(|| "now()".into(), identifier);
-        let (columns, table, unprocessed) = (columns.join(", "), facts.qualified(), source.columns.unprocessed());
-        // A table does not record the order of commits. Where a row lies says least about it, since each connection
-        // fills a page of its own, and a small row goes into any gap.
-        let numbered = [Type::INT2, Type::INT4, Type::INT8].iter().any(|kind| facts.type_of(id) == Some(kind.oid()));
-        let number = if numbered { identifier(id) + "," } else { String::new() };
+        let (columns, table, unsent, order) =
+            (columns.join(", "), facts.qualified(), facts.unsent(source), order(facts, source));
         // The time-outs free the slot of a relay that is frozen. A stream would trip the last by not reading.
         let script = format!(
             "DECLARE backfill SCROLL CURSOR WITH HOLD FOR SELECT {columns}, round(extract(epoch FROM {time}) * 1000)
-             FROM {table} WHERE {unprocessed} ORDER BY {time}, {number} age(xmin) DESC, cmin::text::int8, tableoid, ctid;
+             FROM {table} WHERE {unsent} ORDER BY {order};
              COMMIT; SET idle_session_timeout = '20s'; SET tcp_user_timeout = '20s'"
         );
         connection.execute(&script).await?;
+        // No sooner, since the snapshot's transaction cannot write.
+        if facts.is_new() {
+            facts.record(connection, Stage::Backfilling).await?;
+        }
         Ok(Self { layout: facts.layout(source)?, position: 0, rows: 1 })
     }
 
@@ -92,6 +87,28 @@ impl Backfill {
         connection.execute(&format!("DROP_REPLICATION_SLOT {}", identifier(&facts.backfill_slot))).await?;
         connection.start(&facts.slot, &facts.publication).await
     }
+}
+
+/// A table does not record the order of commits, so this goes from the best evidence of it to the worst. Where a row
+/// lies says least, since each connection fills a page of its own, and a small row goes into any gap.
+fn order(facts: &Facts, source: &Streamed) -> String {
+    const COMMIT: &str = "pg_xact_commit_timestamp(xmin)";
+    const TRANSACTION: &str = "age(xmin) DESC";
+    const STATEMENT: &str = "cmin::text::int8";
+    let Columns { id, created_at, .. } = &source.columns;
+    let is = |name: &str, kinds: &[Type]| kinds.iter().any(|kind| facts.type_of(name) == Some(kind.oid()));
+
+    let mut keys = Vec::new();
+    if facts.commit_times {
+        // A commit whose time is not known is older than all whose time is.
+        keys.push(format!("{COMMIT} NULLS FIRST, CASE WHEN {COMMIT} IS NOT NULL THEN {STATEMENT} END"));
+    }
+    keys.extend(created_at.as_deref().map(identifier));
+    keys.extend(is(id, &[Type::INT2, Type::INT4, Type::INT8]).then(|| identifier(id)));
+    // Rows with one timestamp are of one transaction, in which each savepoint has an xmin of its own.
+    let timed = created_at.as_ref().is_some_and(|name| is(name, &[Type::TIMESTAMPTZ, Type::TIMESTAMP]));
+    keys.extend(if timed { [STATEMENT, TRANSACTION] } else { [TRANSACTION, STATEMENT] }.map(String::from));
+    keys.join(", ") + ", tableoid, ctid"
 }
 
 /// Copies the temporary slot to the lasting one, unless that is there already.

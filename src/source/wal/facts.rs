@@ -1,10 +1,12 @@
 //! What the catalogue says of a table, its publication and its slot.
 
+use std::collections::BTreeSet;
+
 use serde::Deserialize;
 use tokio_postgres::types::Type;
 
 use super::pgoutput::{Column, Lsn};
-use super::{Layout, Replication, Streamed};
+use super::{Columns, Layout, Replication, Streamed};
 use crate::error::{Code, Error, Result};
 use crate::postgres::{Connection, Database, Profile, identifier};
 
@@ -19,14 +21,23 @@ pub struct Facts {
     logged: bool,
     pub version: i32,
     wal_level: String,
+    /// Whether `track_commit_timestamp` is on.
+    pub commit_times: bool,
+    role: String,
+    pub readable: bool,
+    row_security: bool,
     any_standby_counts: bool,
     /// That have the table in them, if its own is missing.
     other_publications: Vec<String>,
+    /// With their types, and for a domain the type that it is over.
     pub columns: Vec<(String, u32)>,
+    generated: Vec<String>,
     pub published: Option<Published>,
     pub held: Option<Held>,
     pub backfill_slot: String,
     backfilling: bool,
+    /// The slot, or that of a backfill, is waiting for transactions to end before it begins.
+    pub making: bool,
     /// How far the WAL has been flushed.
     pub position: Lsn,
 }
@@ -37,8 +48,10 @@ pub struct Published {
     inserts: bool,
     via_root: bool,
     pub covers: bool,
-    /// It changes when the table leaves the publication and comes back.
-    pub membership: u32,
+    columns: Option<Vec<String>>,
+    row_filter: Option<String>,
+    /// The oids of what puts the table in the publication. They change when it leaves and comes back.
+    memberships: Vec<u32>,
     pub owned: bool,
     pub comment: String,
 }
@@ -48,6 +61,7 @@ pub struct Published {
 pub struct Held {
     usable: bool,
     active: bool,
+    two_phase: bool,
     pub invalid: bool,
     pub confirmed: Lsn,
     pub retained_bytes: Option<i64>,
@@ -103,12 +117,19 @@ impl Facts {
         let Self { slot, publication, other_publications: others, .. } = &self;
         let what = match (&self.held, &self.published) {
             (Some(Held { usable: false, .. }), _) => format!("The slot {slot} is not a pgoutput slot of this database"),
+            (Some(Held { two_phase: true, invalid: false, .. }), _) => format!(
+                "The slot {slot} has two_phase, so it streams transactions that may yet be rolled back. For a copy \
+                 without it, run: SELECT pg_copy_logical_replication_slot('{slot}', '{slot:.58}_copy'); then name \
+                 the copy in source.slot, and drop the original"
+            ),
             // What the slot holds can still be read, so this must not be taken for a loss.
             (Some(Held { invalid: false, .. }), None) if source.slot.is_some() && !others.is_empty() => format!(
                 "The slot {slot} exists, but the publication {publication} does not. The table is in {others:?}: name the \
                  slot's in source.publication, or if that has been dropped, call relay.dropSlot()"
             ),
-            (_, Some(_)) => return self.check_publication().map(|()| self),
+            (_, Some(published)) => {
+                return self.check_publication().and(self.check_column_list(published, source)).map(|()| self);
+            }
             (_, None) => return Ok(self),
         };
         Err(Error::new(Code::InvalidOption, what))
@@ -119,9 +140,15 @@ impl Facts {
     }
 
     fn check_columns(&self, source: &Streamed) -> Result<()> {
+        let Columns { created_at, processed_at, .. } = &source.columns;
+        let mut mapped = source.columns.streamed().into_iter().flatten().chain(created_at).chain(processed_at);
+        if let Some(name) = mapped.find(|name| self.generated.contains(name)) {
+            let what = format!("source.columns names {name:?}, but generated columns are not streamed");
+            return Err(Error::new(Code::InvalidOption, what));
+        }
         self.layout(source)?;
         let is_time = |oid| [Type::TIMESTAMPTZ, Type::TIMESTAMP, Type::DATE].iter().any(|time| time.oid() == oid);
-        let (name, why) = match (&source.columns.created_at, &source.columns.processed_at) {
+        let (name, why) = match (created_at, processed_at) {
             (Some(name), _) | (_, Some(name)) if self.type_of(name).is_none() => (name, "does not have"),
             (Some(name), _) if !self.type_of(name).is_some_and(is_time) => {
                 (name, "has, but not as a date or a timestamp")
@@ -129,6 +156,38 @@ impl Facts {
             _ => return Ok(()),
         };
         Err(Error::new(Code::InvalidOption, format!("source.columns names {name:?}, which {} {why}", self.qualified())))
+    }
+
+    fn check_column_list(&self, published: &Published, source: &Streamed) -> Result<()> {
+        let Some(listed) = &published.columns else { return Ok(()) };
+        let mapped = source.columns.streamed().into_iter().flatten();
+        let missing: BTreeSet<_> = mapped.filter(|name| !listed.contains(name)).collect();
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let columns = listed.iter().chain(missing.clone()).map(|name| identifier(name)).collect::<Vec<_>>().join(", ");
+        let filter = published.row_filter.as_ref().map(|filter| format!(" WHERE ({filter})")).unwrap_or_default();
+        // SET TABLE would take the publication's other tables out of it.
+        let (alter, table) = (format!("ALTER PUBLICATION {}", identifier(&self.publication)), self.qualified());
+        let mend = format!("BEGIN; {alter} DROP TABLE {table}; {alter} ADD TABLE {table} ({columns}){filter}; COMMIT;");
+        Err(Error::new(
+            Code::WalUnavailable,
+            format!("The publication leaves out the columns {missing:?}. Run: {mend}"),
+        ))
+    }
+
+    pub fn check_backfill(&self) -> Result<()> {
+        let (table, role) = (self.qualified(), identifier(&self.role));
+        let what = if !self.readable {
+            format!("A backfill reads the whole table. As its owner, run: GRANT SELECT ON {table} TO {role};")
+        } else if self.row_security {
+            format!(
+                "A backfill would miss rows that row-level security hides. As a superuser, run: ALTER ROLE {role} BYPASSRLS;"
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(Code::PermissionDenied, what))
     }
 
     pub fn check_publication(&self) -> Result<()> {
@@ -148,7 +207,18 @@ impl Facts {
     }
 
     pub fn membership(&self) -> Option<u32> {
-        self.published.as_ref().map(|published| published.membership)
+        self.published.as_ref()?.memberships.first().copied()
+    }
+
+    /// Whether the table has been out of its publication since it had that membership.
+    pub fn has_left(&self, membership: Option<u32>) -> bool {
+        membership.zip(self.published.as_ref()).is_some_and(|(then, now)| !now.memberships.contains(&then))
+    }
+
+    /// The condition for a row that a backfill sends.
+    pub fn unsent(&self, source: &Streamed) -> String {
+        let filter = self.published.as_ref().and_then(|published| published.row_filter.as_deref());
+        format!("{} AND ({})", source.columns.unprocessed(), filter.unwrap_or("true"))
     }
 
     /// How far whoever has the slot has sent all that there is.

@@ -1,5 +1,7 @@
 //! Which of a streamed table's columns is which part of an event.
 
+use std::collections::HashMap;
+
 use serde::Deserialize;
 use tokio_postgres::types::Type;
 
@@ -26,9 +28,40 @@ pub struct Columns {
 }
 
 impl Columns {
-    /// The condition for a row that a backfill sends.
+    /// Those that are read from the stream, in the order of a layout's places.
+    pub fn streamed(&self) -> [Option<&String>; 8] {
+        [
+            Some(&self.id),
+            Some(&self.payload),
+            self.r#type.as_ref(),
+            self.aggregate_type.as_ref(),
+            self.aggregate_id.as_ref(),
+            self.headers.as_ref(),
+            self.correlation_id.as_ref(),
+            self.destination.as_ref(),
+        ]
+    }
+
     pub fn unprocessed(&self) -> String {
         self.processed_at.as_ref().map_or_else(|| "true".into(), |column| format!("{} IS NULL", identifier(column)))
+    }
+}
+
+/// The domains over a type that a payload is read by. They are learnt from the stream, since the catalogue knows
+/// only those of today.
+#[derive(Default)]
+pub struct Domains(HashMap<u32, u32>);
+
+impl Domains {
+    pub fn learn(&mut self, oid: u32, schema: &str, name: &str) {
+        let mut bases = [Type::JSON, Type::JSONB, Type::BYTEA].into_iter();
+        self.0.extend(bases.find(|base| schema.is_empty() && base.name() == name).map(|base| (oid, base.oid())));
+    }
+
+    pub fn resolve(&self, columns: &mut [Column<'_>]) {
+        for Column { type_oid, .. } in columns {
+            *type_oid = *self.0.get(type_oid).unwrap_or(type_oid);
+        }
     }
 }
 
@@ -51,11 +84,8 @@ impl Layout {
                 Error::new(Code::InvalidOption, what)
             })
         };
-        let Columns { id, payload, r#type, aggregate_type, aggregate_id, headers, correlation_id, destination, .. } =
-            columns;
-        let optional = [r#type, aggregate_type, aggregate_id, headers, correlation_id, destination].map(Option::as_ref);
         let mut places = [None; 8];
-        for (slot, name) in places.iter_mut().zip([Some(id), Some(payload)].into_iter().chain(optional)) {
+        for (slot, name) in places.iter_mut().zip(columns.streamed()) {
             *slot = place(name)?;
         }
         let payload_type = places[1].and_then(|place| Type::from_oid(row[place].type_oid));

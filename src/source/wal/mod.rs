@@ -11,7 +11,7 @@ pub mod wake;
 
 use serde::Deserialize;
 
-pub use layout::{Columns, Layout};
+pub use layout::{Columns, Domains, Layout};
 pub use replication::{Replication, lost};
 
 use crate::postgres::{Database, Table};

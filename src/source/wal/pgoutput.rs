@@ -29,6 +29,13 @@ pub enum Change<'a> {
         name: &'a str,
         columns: Vec<Column<'a>>,
     },
+    /// Comes before a relation that has a type that is not built in. For a domain the name is that of its base type,
+    /// and the schema is empty for `pg_catalog`.
+    Type {
+        oid: u32,
+        schema: &'a str,
+        name: &'a str,
+    },
     /// Values are in their text form.
     Insert {
         at: Lsn,
@@ -83,7 +90,8 @@ impl<'a> Input<'a> {
                 self.byte().filter(|&kind| kind == b'N')?;
                 Change::Insert { at, oid, values: self.list(Self::value)? }
             }
-            b'U' | b'D' | b'T' | b'Y' | b'O' | b'M' => Change::Other,
+            b'Y' => Change::Type { oid: self.u32()?, schema: self.name()?, name: self.name()? },
+            b'U' | b'D' | b'T' | b'O' | b'M' => Change::Other,
             _ => return None,
         })
     }
@@ -182,7 +190,7 @@ mod tests {
         }
 
         #[test]
-        fn noise_is_refused_or_decoded_to_no_more_than_its_size(kind in "[BCRI]", noise in prop::collection::vec(any::<u8>(), 0..60)) {
+        fn noise_is_refused_or_decoded_to_no_more_than_its_size(kind in "[BCRIY]", noise in prop::collection::vec(any::<u8>(), 0..60)) {
             if let Some(Change::Insert { values, .. }) = decode(&envelope(0, &[kind.as_bytes(), &noise])) {
                 prop_assert!(values.len() <= noise.len());
             }

@@ -8,6 +8,8 @@ pub const LOCK: &str = "SELECT pg_advisory_xact_lock(hashtext('pg-outbox-relay: 
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stage {
+    /// A first start was about to make the slot, and may have been stopped before or after that.
+    Starting,
     Streaming,
     /// The slot was made for a backfill that has not ended.
     Backfilling,
@@ -17,6 +19,7 @@ pub enum Stage {
 impl Stage {
     fn suffix(self) -> &'static str {
         match self {
+            Self::Starting => " starting",
             Self::Streaming => "",
             Self::Backfilling => " backfilling",
             Self::Backfilled => " backfilled",
@@ -33,7 +36,7 @@ impl Record {
     pub fn find(comment: &str, slot: &str) -> Option<Self> {
         let rest = comment.lines().find_map(|line| line.strip_prefix(&opening(slot)))?;
         let read = |stage: Stage| Some(Self { membership: rest.strip_suffix(stage.suffix())?.parse().ok()?, stage });
-        [Stage::Streaming, Stage::Backfilling, Stage::Backfilled].into_iter().find_map(read)
+        [Stage::Starting, Stage::Streaming, Stage::Backfilling, Stage::Backfilled].into_iter().find_map(read)
     }
 }
 

@@ -130,6 +130,18 @@ impl Replication {
         self.query(sql, QUERY_DEADLINE, |_| {}).await
     }
 
+    /// For making a slot. A session that waits for other transactions does not notice by itself that we have left,
+    /// and would go on to make it. Only SQL starts the check, so a replication command must follow some.
+    pub async fn execute_while_connected(&mut self, statements: &[&str]) -> Result<()> {
+        // Other systems may refuse the setting.
+        self.execute("SELECT set_config('client_connection_check_interval', '250', false) WHERE version() ~ 'linux'")
+            .await?;
+        for statement in statements {
+            self.execute(statement).await?;
+        }
+        self.execute("RESET client_connection_check_interval").await
+    }
+
     /// Streams from where the slot stands. A position of our own could be from before a failover.
     pub async fn start(&mut self, slot: &str, publication: &str) -> Result<()> {
         // The replication grammar knows no E'' strings.

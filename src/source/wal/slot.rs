@@ -3,6 +3,10 @@
 //! The publication comes first, because a slot looks publications up as of each row. Its comment has a note that the
 //! slot has existed, and whether it was backfilled: that is how a lost slot is told from a first start.
 
+use std::time::Duration;
+
+use tokio::time::sleep;
+
 use super::backfill::Backfill;
 use super::facts::{Facts, Held, inspect, look};
 use super::pgoutput::Lsn;
@@ -10,6 +14,8 @@ use super::record::{self, Record, Stage};
 use super::{Replication, Streamed};
 use crate::error::{Code, Error, Result};
 use crate::postgres::{Connection, Database, Lock, Profile, identifier, literal, verbatim};
+
+const MAKING_INTERVAL: Duration = Duration::from_millis(200);
 
 /// What a relay remembers from one connection to the next.
 #[derive(Clone, Copy, Default)]
@@ -31,12 +37,18 @@ pub struct Opened {
 
 /// Resolves to nothing while another relay has the slot.
 pub async fn open(database: &Database, source: &Streamed, memory: Memory) -> Result<Option<Opened>> {
-    if look(database, source).await?.check(source)?.is_taken() {
+    let facts = look(database, source).await?.check(source)?;
+    if facts.is_taken() && !facts.making {
         return Ok(None);
     }
     let guard = database.connect(Profile::Operator).await?;
     futures_util::try_join!(guard.begin(), guard.lock(Lock::Slot))?;
     let mut facts = inspect(&guard, &source.slot, &source.publication).await?;
+    // Whoever began to make it has let go of the lock, so it may come to nothing, and is no reason to stand by.
+    while facts.making {
+        sleep(MAKING_INTERVAL).await;
+        facts = inspect(&guard, &source.slot, &source.publication).await?;
+    }
     if facts.is_taken() {
         return guard.commit().await.map(|()| None);
     }
@@ -47,6 +59,9 @@ pub async fn open(database: &Database, source: &Streamed, memory: Memory) -> Res
         let what =
             format!("The slot {} was made for a backfill, which the publication's owner has yet to end", facts.slot);
         return Err(Error::new(Code::SlotLost, what));
+    }
+    if source.backfill && (loss.is_some() || facts.lacks_backfill()) {
+        facts.check_backfill()?;
     }
     match (&loss, &facts.held) {
         (Some(loss), _) if !source.backfill => return Err(loss.clone()),
@@ -59,22 +74,27 @@ pub async fn open(database: &Database, source: &Streamed, memory: Memory) -> Res
     facts = inspect(&guard, &source.slot, &source.publication).await?;
     facts.check_publication()?;
 
-    let backfill =
-        source.backfill && (facts.held.is_none() || (facts.can_record() && facts.stage() != Some(Stage::Backfilled)));
+    if facts.held.is_none() {
+        facts.record(&mut connection, if loss.is_some() { Stage::Backfilling } else { Stage::Starting }).await?;
+    }
+    let backfill = source.backfill && facts.lacks_backfill();
     let mut notice = loss.map(|loss| Error::new(Code::BackfillStarted, loss.what));
     if backfill {
         Backfill::prepare(&facts, &mut connection).await?;
     } else {
         if facts.held.is_none() {
-            connection.execute(&facts.create_slot()).await?;
+            connection.execute_while_connected(&[&facts.create_slot()]).await?;
+        }
+        if facts.is_new() {
             notice = facts.older_rows(&guard, source).await?;
         }
         if source.backfill && !facts.can_record() {
             let what = "This role does not own the publication, so it can backfill only with a new slot. If that has not been done, drop the slot";
             notice = Some(Error::new(Code::WalUnavailable, what));
         }
-        if facts.held.is_none() || facts.recorded().is_none() {
-            facts.record(&mut connection, Stage::Streaming).await?;
+        match facts.recorded().filter(|_| !facts.is_new()) {
+            Some(record) if Some(record.membership) == facts.membership() => {}
+            record => facts.record(&mut connection, record.map_or(Stage::Streaming, |record| record.stage)).await?,
         }
         connection.start(&facts.slot, &facts.publication).await?;
     }
@@ -84,7 +104,7 @@ pub async fn open(database: &Database, source: &Streamed, memory: Memory) -> Res
 
 impl Facts {
     fn loss(&self, memory: Memory) -> Option<Error> {
-        let slot = &self.slot;
+        let (slot, has_existed) = (&self.slot, self.stage().is_some_and(|stage| stage != Stage::Starting));
         let what = match (&self.held, &self.published) {
             (Some(Held { invalid: true, .. }), _) => {
                 format!("PostgreSQL has invalidated the slot {slot}, and removed WAL that it had not sent")
@@ -93,19 +113,15 @@ impl Facts {
             (Some(held), Some(_)) if memory.broken_before.is_some_and(|end| held.confirmed < end) => {
                 format!("The slot {slot} reaches back to when its publication did not exist")
             }
-            (Some(_), Some(now))
-                if self
-                    .recorded()
-                    .map(|record| record.membership)
-                    .or(memory.membership)
-                    .is_some_and(|then| then != now.membership) =>
+            (Some(_), Some(_))
+                if self.has_left(self.recorded().map(|record| record.membership).or(memory.membership)) =>
             {
                 format!(
                     "The table has been out of the publication {} for a time, and the slot {slot} lacks its rows of then",
                     self.publication
                 )
             }
-            (None, published) if self.recorded().is_some() || (memory.membership.is_some() && published.is_none()) => {
+            (None, published) if has_existed || (memory.membership.is_some() && published.is_none()) => {
                 format!("The slot {slot} is gone, and with it what it had not sent")
             }
             (None, Some(_)) if !self.can_record() => format!(
@@ -123,10 +139,18 @@ impl Facts {
     }
 
     async fn older_rows(&self, connection: &Connection, source: &Streamed) -> Result<Option<Error>> {
-        let readable = connection.execute("SELECT WHERE has_table_privilege({regclass}, 'SELECT')", &[]).await? > 0;
-        let sql = format!("SELECT FROM {{outbox}} WHERE {} LIMIT 1", verbatim(&source.columns.unprocessed()));
-        let found = readable && connection.execute(&sql, &[]).await? > 0;
+        let sql = format!("SELECT FROM {{outbox}} WHERE {} LIMIT 1", verbatim(&self.unsent(source)));
+        let found = self.readable && connection.execute(&sql, &[]).await? > 0;
         Ok(found.then(|| Error::new(Code::RowsNotSent, format!("{} has rows from before its slot", self.qualified()))))
+    }
+
+    /// No start has got as far as sending from the slot.
+    pub(super) fn is_new(&self) -> bool {
+        self.held.is_none() || self.stage() == Some(Stage::Starting)
+    }
+
+    fn lacks_backfill(&self) -> bool {
+        self.held.is_none() || (self.can_record() && self.stage() != Some(Stage::Backfilled))
     }
 
     pub(super) fn can_record(&self) -> bool {
@@ -142,12 +166,12 @@ impl Facts {
     }
 
     pub(super) async fn record(&self, connection: &mut Replication, stage: Stage) -> Result<()> {
-        let Some(published) = self.published.as_ref().filter(|published| published.owned) else { return Ok(()) };
+        let Some(membership) = self.membership().filter(|_| self.can_record()) else { return Ok(()) };
         connection.execute(&format!("BEGIN ISOLATION LEVEL READ COMMITTED; {}", record::LOCK)).await?;
         let (name, mut comment) = (literal(&self.publication), String::new());
         let read = format!("SELECT obj_description(oid, 'pg_publication') FROM pg_publication WHERE pubname = {name}");
         connection.query(&read, Replication::SILENCE, |row| comment.extend(row[0])).await?;
-        let record = Record { membership: published.membership, stage };
+        let record = Record { membership, stage };
         connection
             .execute(&format!("{}; COMMIT", record::rewrite(&self.publication, &comment, &self.slot, Some(record))))
             .await
