@@ -175,19 +175,19 @@ export interface RabbitMqSink extends AmqpConnection {
 /** Which column of a streamed table holds which part of an event. */
 export interface WalColumns {
 	id: string;
-	/** `json`, `jsonb`, `text` or `bytea`. SQL NULL is sent as `null`. */
+	/** `json`, `jsonb`, `text` or `bytea`, or a domain over one. SQL NULL is sent as `null`. */
 	payload: string;
 	/** Without it, the type is the table's name. */
 	type?: string;
 	/** Without it, the aggregate's type is the table's name. */
 	aggregateType?: string;
-	/** Without it, events have no aggregate and no promised order. */
+	/** Without it, rows reach RabbitMQ in commit order unless one fails, and have no key on Kafka. */
 	aggregateId?: string;
 	/** A JSON object. */
 	headers?: string;
 	correlationId?: string;
 	destination?: string;
-	/** Orders a backfill. Without it, rows are sent in their physical order. */
+	/** Gives a backfilled event its time, and helps to order a backfill. A streamed event has its commit's time. */
 	createdAt?: string;
 	/** A backfill leaves out the rows in which it is not null. */
 	processedAt?: string;

@@ -15,19 +15,19 @@ import {
 /** Which column of a streamed table holds which part of an event. */
 export interface WalColumns {
   id: string;
-  /** `json`, `jsonb`, `text` or `bytea`. SQL NULL is sent as `null`. */
+  /** `json`, `jsonb`, `text` or `bytea`, or a domain over one. SQL NULL is sent as `null`. */
   payload: string;
   /** Without it, the type is the table's name. */
   type?: string;
   /** Without it, the aggregate's type is the table's name. */
   aggregateType?: string;
-  /** Without it, events have no aggregate and no promised order. */
+  /** Without it, rows reach RabbitMQ in commit order unless one fails, and have no key on Kafka. */
   aggregateId?: string;
   /** A JSON object. */
   headers?: string;
   correlationId?: string;
   destination?: string;
-  /** Orders a backfill. Without it, rows are sent in their physical order. */
+  /** Gives a backfilled event its time, and helps to order a backfill. A streamed event has its commit's time. */
   createdAt?: string;
   /** A backfill leaves out the rows in which it is not null. */
   processedAt?: string;
@@ -84,6 +84,12 @@ export const slotName: Check<string> = (value, path) =>
     ? value
     : expected('up to 63 lower-case letters, digits and underscores', value, path);
 
+const eventId: Check<string> = (value, path) => {
+  if (typeof value !== 'number') return text(65_536)(value, path);
+  if (Number.isSafeInteger(value)) return String(value);
+  throw new Misfit(`${path} is a number that may have lost digits. Put the id in quotes.`);
+};
+
 const streamFields = object({
   type: oneOf('wal'),
   table: text(127),
@@ -95,10 +101,7 @@ const streamFields = object({
   slot: optional(slotName),
   publication: optional(name),
   backfill: withDefault(boolean, false),
-  skip: withDefault(
-    oneOrMany((value, path) => text(65_536)(typeof value === 'number' ? String(value) : value, path)),
-    [],
-  ),
+  skip: withDefault(oneOrMany(eventId), []),
 });
 
 function stream(value: unknown, path: string) {

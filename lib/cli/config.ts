@@ -1,7 +1,7 @@
 // The config file: YAML or JSON, with the names of the API's options.
 
 import { dirname, resolve } from 'node:path';
-import { LineCounter, parseDocument } from 'yaml';
+import { isNode, LineCounter, parseDocument, visit } from 'yaml';
 import { type RelayOptions, ruleFields } from '../relay-options';
 import { anything, boolean, type Check, expected, integer, isRecord, object, optional, parse, text } from '../shape';
 import { misuse, readText } from './values';
@@ -43,6 +43,16 @@ export function readConfig(path: string | undefined): Config {
     misuse(`${path}, line ${line}, is not YAML or JSON: ${problem.message}. Use plain spaces, and # for comments.`);
   }
   if (document.contents === null) misuse(`${path} is empty.`);
+
+  // Read as numbers, ids such as 007 and 9007199254740993 would become those of other events.
+  const skip = document.getIn(['source', 'skip'], true);
+  if (isNode(skip)) {
+    visit(skip, {
+      Scalar(_, id) {
+        if (typeof id.value === 'number') id.value = id.source;
+      },
+    });
+  }
 
   const config = parse(fields, document.toJS(), 'config');
   if (isRecord(config.sink?.tls)) config.sink.tls = withFiles(config.sink.tls, dirname(path));

@@ -1,7 +1,9 @@
 // What every command shares. A flag counts before its variable, and that before the config file.
 
 import { type Command, Option } from 'commander';
+import { OutboxError } from '../errors';
 import { createOutbox, type Outbox } from '../outbox';
+import { isRecord } from '../shape';
 import { type Config, readConfig } from './config';
 import { note, oneLine } from './terminal';
 import { yesOrNo } from './values';
@@ -35,6 +37,15 @@ export const toggle = (flag: string, description: string) =>
 
 export const log = (line: string) => note(`${new Date().toISOString()} ${oneLine(inCommandTerms(line))}`);
 
+/** Whoever streams a table has no need of an outbox table, and should not be told to make one. */
+export function inViewOf({ source }: Config, error: unknown): unknown {
+  if (!isRecord(source) || !(error instanceof OutboxError) || error.code !== 'SCHEMA_MISSING') return error;
+  const message =
+    'The config streams a table, and this command reads only an outbox table, of which there is none. ' +
+    "For a streamed table, see `pg-outbox-relay doctor` and the relay's /metrics.";
+  return new OutboxError(error.code, message, { cause: error });
+}
+
 /** Completes a command: `work` gets an outbox, which is closed after it. */
 export function onOutbox<Flags>(command: Command, work: (context: Context<Flags>) => Promise<void>): void {
   command
@@ -54,6 +65,8 @@ export function onOutbox<Flags>(command: Command, work: (context: Context<Flags>
       });
       try {
         await work({ outbox, flags: flags as Flags, args: command.args, config });
+      } catch (error) {
+        throw inViewOf(config, error);
       } finally {
         await outbox.close();
       }

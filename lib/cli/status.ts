@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Command } from 'commander';
 import type { Overview } from '../admin/diagnosis';
 import { messageOf } from '../errors';
-import { onOutbox, stopSignal } from './context';
+import { inViewOf, onOutbox, stopSignal } from './context';
 import { clip, number, oneLine, paint, print, printJson, safe, table } from './terminal';
 import { duration, formatDuration, formatRetention } from './values';
 
@@ -17,7 +17,7 @@ export function addStatusCommand(program: Command): void {
     .option('--interval <duration>', 'between updates; by default 2s', duration)
     .option('--json', 'print JSON; with --watch, a line for each update');
 
-  onOutbox<{ watch?: boolean; interval?: number; json?: boolean }>(command, async ({ outbox, flags }) => {
+  onOutbox<{ watch?: boolean; interval?: number; json?: boolean }>(command, async ({ outbox, flags, config }) => {
     if (!flags.watch) {
       const found = await outbox.overview();
       return flags.json ? printJson(flatten(found)) : print(render(found));
@@ -27,7 +27,7 @@ export function addStatusCommand(program: Command): void {
     while (!stop.signal.aborted) {
       // An outage is what someone who watches is waiting to see the end of.
       const found = await outbox.overview().catch((error) => ({
-        error: { code: error.code, message: messageOf(error) },
+        error: { code: error.code, message: messageOf(inViewOf(config, error)) },
       }));
       if (flags.json) print(safe(JSON.stringify('error' in found ? found : flatten(found))));
       else {
