@@ -82,7 +82,7 @@ export function messageOf(thrown: unknown): string {
 /** The text of what a user's handler threw, with its cause: "fetch failed" says little by itself. */
 export function handlerFailure(thrown: unknown): string {
   const [text, { cause }] = [messageOf(thrown), Object(thrown)];
-  return (
-    cause instanceof Error && !text.includes(messageOf(cause)) ? `${text}: ${messageOf(cause)}` : text
-  ).toWellFormed();
+  // Our own errors have said all of their cause that is fit for a log. The rest may quote a payload.
+  const addsNews = cause instanceof Error && !(thrown instanceof OutboxError) && !text.includes(messageOf(cause));
+  return (addsNews ? `${text}: ${messageOf(cause)}` : text).toWellFormed();
 }

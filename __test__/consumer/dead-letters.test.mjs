@@ -6,7 +6,17 @@ import { inlets } from '../support/inlets/index.mjs';
 import { openKafka } from '../support/inlets/kafka.mjs';
 import { openClient, outboxError } from '../support/outbox-checks.mjs';
 import { until } from '../support/until.mjs';
-import { message, onEveryInlet, only, QUICK_RETRIES, record, recordAndReply, scenario, series } from './scenario.mjs';
+import {
+  message,
+  onEveryInlet,
+  only,
+  QUICK_RETRIES,
+  record,
+  recordAndReply,
+  reply,
+  scenario,
+  series,
+} from './scenario.mjs';
 
 /** Options whose handler fails on the messages in `broken`, for as long as they are in it. */
 function failingOn(...names) {
@@ -216,4 +226,15 @@ it("a letter's error has the name of an error with no message, and the cause of 
     (await outbox.inbox.list()).map(({ error }) => error.message),
     ['the handler failed: InsufficientFunds', 'the handler failed: fetch failed: connect ECONNREFUSED'],
   );
+});
+
+it('a payload that a handler cannot enqueue stays out of the letter and the warnings', async (t) => {
+  const { send, start, acknowledged, outbox, warnings } = await scenario(t, await inlets[0].open(t));
+  const payload = { secretKey: {} };
+  payload.secretKey.back = payload;
+  await start({ handler: (each, { enqueue }) => enqueue(reply(each, { payload })), maxAttempts: 1 });
+  await send('a:1').then(acknowledged);
+  const [{ error }] = await outbox.inbox.list();
+  assert.match(error.message, /circular/);
+  assert.doesNotMatch([error.message, ...warnings].join(), /secretKey/);
 });
