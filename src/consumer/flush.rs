@@ -69,8 +69,9 @@ pub async fn keep_flushing(context: Arc<Context>) {
             }
         }
         // The events of a duplicate or of a session were committed elsewhere, and woke nobody here.
-        if !unfinished.is_empty() && !relay.wake(Ring::COMMIT) {
-            (context.host.start_relay)();
+        if !unfinished.is_empty() {
+            relay.wake(Ring::COMMIT);
+            context.host.need_relay();
         }
     }
 }

@@ -57,8 +57,11 @@ async fn see_through(context: Arc<Context>, letter: Letter, lease: Running) -> O
         Fate::Keep(keep) => Some(keep),
         Fate::Done { new, outgoing } => {
             // No broker waits for an acknowledgement. If we crash now, the next start finds the events.
-            if outgoing.is_some() && !context.host.relay.wake(Ring::LOOK) && new {
-                (context.host.start_relay)();
+            if outgoing.is_some() {
+                context.host.relay.wake(Ring::LOOK);
+                if new {
+                    context.host.need_relay();
+                }
             }
             None
         }
@@ -76,7 +79,7 @@ pub async fn keep_house(context: Arc<Context>) {
         let chores = async {
             if !context.host.relay.is_started() && inbox::has_outgoing(database, context.config.origins.clone()).await?
             {
-                (context.host.start_relay)();
+                context.host.need_relay();
             }
             crashes::purge(database).await?;
             inbox::purge(database, CHORE_INTERVAL).await

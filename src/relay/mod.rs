@@ -116,10 +116,8 @@ impl Relay {
         self.run.lock().take().inspect(|run| run.ended.cancel());
     }
 
-    /// Returns whether there was a started relay to wake.
-    pub fn wake(&self, ring: Ring) -> bool {
+    pub fn wake(&self, ring: Ring) {
         self.run.lock().as_ref().inspect(|run| run.alarm.ring(ring));
-        self.is_started()
     }
 
     pub fn is_started(&self) -> bool {
